@@ -1,12 +1,12 @@
 """What the regression and classification calibrators share."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from streamcp.conformal import checks
-from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.tracker import allowed_misses
 
 Calibration = Literal["adaptive", "window"]
+NOT_OURS = "this prediction was issued by a predictor with other settings"
 
 
 class Calibrator:
@@ -29,10 +29,6 @@ class Calibrator:
                 f"a window of {self.window} scores can never bound a region at epsilon {smallest}: "
                 f"raise window to at least {1 / smallest:.0f}"
             )
-
-    def _require_own(self, prediction: Prediction[Any], ticket_bytes: int) -> None:
-        if len(prediction.ticket) != ticket_bytes or len(prediction.levels) != len(self.epsilons):
-            raise ValueError("this prediction was issued by a predictor with other settings")
 
     @staticmethod
     def _checked_delay(delay: int, events: int) -> int:

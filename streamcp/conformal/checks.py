@@ -1,5 +1,6 @@
 """Arguments are checked before any state changes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -48,8 +49,8 @@ def numbers(name: str, values: Any, dimensions: int = 1) -> Array:
 def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
     """A copy without the missing values (None, NaN). Infinite and huge ones are refused."""
     try:
-        if sum(map(abs, x.values())) < LARGEST:
-            return dict(x)
+        if math.hypot(*x.values()) < LARGEST:
+            return {**x}
     except (TypeError, OverflowError):
         pass  # text, None or a vast integer: look at each value
     present = {}

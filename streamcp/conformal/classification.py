@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from streamcp.binary.losses import LOSSES, ProperLoss
 from streamcp.conformal import checks, sets
-from streamcp.conformal.calibrator import Calibration, Calibrator
+from streamcp.conformal.calibrator import NOT_OURS, Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
 from streamcp.conformal.compiled import Array, grown, pack, unpack
 from streamcp.conformal.loss_scores import with_scores
@@ -180,7 +180,9 @@ class ClassificationCalibrator(Calibrator):
     def _check(self, prediction: Prediction[LabelSet], y: Any) -> None:
         if y is None or y != y:
             raise ValueError(f"the label must be a class; got {y!r}")
-        self._require_own(prediction, 8 * sets.TICKET_COLUMNS * (len(prediction.classes) + 1))
+        ticket_bytes = 8 * sets.TICKET_COLUMNS * (len(prediction.classes) + 1)
+        if len(prediction.ticket) != ticket_bytes or len(prediction.levels) != len(self.epsilons):
+            raise ValueError(NOT_OURS)
 
     def _rows(self, classes: tuple[Any, ...], known: int) -> Array:
         if not self._by_label:

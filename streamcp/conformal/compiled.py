@@ -1,7 +1,7 @@
 """What all compiled kernels share: the decorator, random draws, and arrays as plain data."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import numba
 import numpy as np
@@ -30,24 +30,27 @@ def inlined(function: Function) -> Function:
     return _compiled(function, "always")
 
 
-def direct(compiled: Function) -> Function:
-    """A kernel without numba's check of its arguments' types, which costs more than an event's arithmetic.
+class Direct(Generic[Function]):
+    """`call` is a kernel without numba's check of its arguments' types, which costs more than an event's arithmetic.
 
     Its arrays must always have the dtypes and layouts of the first call's. Its scalars go by their annotations.
     """
-    dispatcher: Any = compiled
-    type_of: Any = numba.typeof
-    scalars = {float: numba.float64, int: numba.int64}
-    entry: Any = None
 
-    def call(*arguments: Any) -> Any:
-        nonlocal entry
-        if entry is None:
+    __slots__ = ("call",)
+    call: Function
+
+    def __init__(self, compiled: Function) -> None:
+        dispatcher: Any = compiled
+        type_of: Any = numba.typeof
+        scalars = {float: numba.float64, int: numba.int64}
+
+        def first_call(*arguments: Any) -> Any:
             declared = zip(dispatcher.py_func.__annotations__.values(), arguments, strict=False)
-            entry = dispatcher.compile(tuple(scalars.get(kind) or type_of(given) for kind, given in declared))
-        return entry(*arguments)
+            types = tuple(scalars.get(kind) or type_of(given) for kind, given in declared)
+            self.call = dispatcher.compile(types)
+            return self.call(*arguments)
 
-    return cast(Function, call)
+        self.call = cast(Function, first_call)
 
 
 @kernel

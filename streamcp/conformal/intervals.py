@@ -77,9 +77,9 @@ def _settle(
 
 
 @kernel
-def issue(states: Array, levels: Array, window: Array, point: float, ticket: Array) -> bool:
+def issue(states: Array, levels: Array, window: Array, point: float, ticket: bytearray) -> bool:
     """Fill the ticket, and return whether any level is still warming up."""
-    return _issue(states, levels, window, point, ticket)
+    return _issue(states, levels, window, point, np.frombuffer(ticket, np.float64))
 
 
 @kernel

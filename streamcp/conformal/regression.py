@@ -1,19 +1,22 @@
 """Prediction intervals around any point prediction."""
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from streamcp.conformal import adaptive, checks, intervals
-from streamcp.conformal.calibrator import Calibration, Calibrator
-from streamcp.conformal.compiled import Array, direct, grown, pack, unpack
+from streamcp.conformal.calibrator import NOT_OURS, Calibration, Calibrator
+from streamcp.conformal.checks import LARGEST
+from streamcp.conformal.compiled import Array, Direct, grown, pack, unpack
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import Intervals
 from streamcp.conformal.window import capacity_for
 
-_issue_one, _settle_one = direct(intervals.issue), direct(intervals.settle)
+_issue_one, _settle_one = Direct(intervals.issue), Direct(intervals.settle)
+_two_floats = struct.Struct("2d").unpack_from
 _NO_WINDOW = np.zeros((2, 0))
 
 
@@ -42,7 +45,7 @@ class RegressionCalibrator(Calibrator):
         super().__init__(epsilon, calibration, window, smoothed, seed)
         if calibration == "window":
             self._require_room()
-        self._ticket_size = intervals.ticket_size(len(self.epsilons), calibration == "adaptive")
+        self._ticket_bytes = 8 * intervals.ticket_size(len(self.epsilons), calibration == "adaptive")
         self._groups: dict[Any, list[Array]] = {}
 
     def predict_region(
@@ -56,13 +59,19 @@ class RegressionCalibrator(Calibrator):
         return self._settle(prediction, self._checked(prediction, y))
 
     def _checked(self, prediction: Prediction[Intervals], y: float) -> float:
-        self._require_own(prediction, 8 * self._ticket_size)
-        return checks.number("the label", y)
+        if len(prediction.ticket) != self._ticket_bytes or len(prediction.levels) != len(self.epsilons):
+            raise ValueError(NOT_OURS)
+        return y if type(y) is float and abs(y) < LARGEST else checks.number("the label", y)
 
     def _settle(self, prediction: Prediction[Intervals], y: float) -> Outcome:
         point, category = prediction.point, prediction.category
-        states, levels, window = self._group_with_room(category, 1)
-        mask, rank, delay = _settle_one(states, levels, window, prediction.ticket, point, y, prediction.seq)
+        group = self._groups.get(category)
+        if group is None or self.calibration == "window":
+            group = self._group_with_room(category, 1)
+        states, levels, window = group
+        mask, rank, delay = _settle_one.call(
+            states, levels, window, prediction.ticket, point, y, prediction.seq
+        )
         self.labels_seen += 1
         return Outcome(
             prediction.seq,
@@ -89,7 +98,7 @@ class RegressionCalibrator(Calibrator):
         return self._run(points, truths, delay, self.labels_seen)
 
     def _run(self, points: Array, truths: Array, delay: int, first_seq: int) -> Batch:
-        tickets = np.empty((self._checked_delay(delay, len(points)) + 1, self._ticket_size))
+        tickets = np.empty((self._checked_delay(delay, len(points)) + 1, self._ticket_bytes // 8))
         states, levels, window = self._group_with_room(None, len(points))
         bounds, warming_up, missed, ranks, delays = intervals.run(
             states, levels, window, points, truths, tickets, first_seq
@@ -107,17 +116,19 @@ class RegressionCalibrator(Calibrator):
     def _issue(
         self, point: float, category: Any, seq: int | None, x: dict[Any, Any] | None
     ) -> Prediction[Intervals]:
-        point = checks.number("the prediction", point)
+        if not (type(point) is float and abs(point) < LARGEST):
+            point = checks.number("the prediction", point)
         states, levels, window = self._groups.get(category) or self._new_group()
-        ticket = np.empty(self._ticket_size)
-        warming_up = _issue_one(states, levels, window, point, ticket)
-        regions, at = [], 1
+        written = bytearray(self._ticket_bytes)
+        warming_up = _issue_one.call(states, levels, window, point, written)
+        ticket, at = bytes(written), 8
+        regions: tuple[Intervals, ...] = ()
         for epsilon in self.epsilons:
-            upper = ticket.item(at + 1)
-            regions.append(Intervals(epsilon, ((ticket.item(at), upper),), upper == math.inf))
-            at += 2
+            bounds = _two_floats(ticket, at)
+            regions += (Intervals(epsilon, (bounds,), bounds[1] == math.inf),)
+            at += 16
         seq = self.labels_seen if seq is None else seq
-        return Prediction(point, tuple(regions), warming_up, seq, category, ticket.tobytes(), x)
+        return Prediction(point, regions, warming_up, seq, category, ticket, x)
 
     def _new_group(self) -> list[Array]:
         states = np.zeros(1, intervals.STATE)

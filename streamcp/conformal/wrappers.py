@@ -84,7 +84,8 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         x = checks.features(x)
         if category is None and self.mondrian is not None:
             category = x.get(self.mondrian)
-        point = self.model.predict_one(x, **kwargs)
+        # A call that spreads even an empty dict is slower than a plain one.
+        point = self.model.predict_one(x, **kwargs) if kwargs else self.model.predict_one(x)
         # Some river models answer None until they have learnt.
         return self._calibrator._issue(0.0 if point is None else point, category, seq, x)
 
@@ -92,7 +93,10 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         """Score what was issued and learn from it. Call once for each prediction, in any order."""
         y = self._calibrator._checked(prediction, y)
         # The model goes first, so that one that raises leaves the calibrator as it was.
-        self.model.learn_one(prediction.x or {}, y, **kwargs)
+        if kwargs:
+            self.model.learn_one(prediction.x or {}, y, **kwargs)
+        else:
+            self.model.learn_one(prediction.x or {}, y)
         return self._calibrator._settle(prediction, y)
 
     def learn_one(self, x: dict[Any, Any], y: Any, **kwargs: Any) -> None:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from streamcp.conformal.compiled import DRAW_BAGS, Array, direct, inlined, kernel, uniform
+from streamcp.conformal.compiled import DRAW_BAGS, Array, Direct, inlined, kernel, uniform
 from streamcp.monitors import incidents
 from streamcp.monitors.bag import FULL, rank_and_add
 from streamcp.monitors.bets import (
@@ -151,7 +151,7 @@ def _update(
     return news
 
 
-@direct
+@Direct
 @kernel
 def update(
     states: Array,

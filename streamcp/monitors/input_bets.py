@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, direct, inlined, kernel, uniform
+from streamcp.conformal.compiled import Array, Direct, inlined, kernel, uniform
 from streamcp.monitors import incidents
 from streamcp.monitors.bag import FULL, rank_and_add
 from streamcp.monitors.bets import EDGES, cell_of, payoffs_of, shift
@@ -78,7 +78,7 @@ def _update(
     return incidents.alarm(detectors, 0, state.count)
 
 
-@direct
+@Direct
 @kernel
 def update(
     states: Array,

@@ -72,7 +72,9 @@ class InputWatch:
             self._make_room()
         self._room -= 1
         states, detectors, columns, bags = self._arrays
-        news = input_bets.update(states, detectors, columns, bags, self._watched, self.sample.rows, row, 1)
+        news = input_bets.update.call(
+            states, detectors, columns, bags, self._watched, self.sample.rows, row, 1
+        )
         return self._news(seq) if news else []
 
     def knows(self, names: list[str]) -> bool:
@@ -100,7 +102,7 @@ class InputWatch:
                     count = min(count, self._room)
                     states, detectors, columns, bags = self._arrays
                     arrays = (states, detectors, columns, bags, self._watched, sample.rows)
-                    count = (news_at := input_bets.update(*arrays, sample.size, count)) or count
+                    count = (news_at := input_bets.update.call(*arrays, sample.size, count)) or count
                     self._room -= count
                 sample.size, self.offered, done = sample.size + count, self.offered + count, done + count
                 news += self._news(first_seq + done - 1) if news_at else []

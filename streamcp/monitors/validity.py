@@ -123,7 +123,7 @@ class ValidityMonitor:
         missed = unfilled = -1 if outcome.warming_up else self._mask(outcome.missed) if outcome.missed else 0
         if outcome.rescued:
             unfilled |= self._mask(outcome.rescued)
-        news = detectors.update(
+        news = detectors.update.call(
             watch.states,
             watch.detectors,
             watch.bags,

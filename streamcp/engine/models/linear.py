@@ -6,7 +6,7 @@ import numpy as np
 from river import base
 
 from streamcp.conformal.checks import LARGEST
-from streamcp.conformal.compiled import Array, direct, grown, inlined, kernel, pack, unpack
+from streamcp.conformal.compiled import Array, Direct, grown, inlined, kernel, pack, unpack
 from streamcp.engine.models import moments
 from streamcp.engine.models.own import TARGET, OwnModel
 
@@ -84,7 +84,7 @@ def _learn_class(table: Array, weights: Array, pairs: Array, label: int) -> None
         _step(table, weights, output, pairs, rate * ((output == label) - probabilities[output]))
 
 
-_predict_one, _learn_one = direct(_predict), direct(_learn_number)
+_predict_one, _learn_one = Direct(_predict), Direct(_learn_number)
 
 
 class _Linear(OwnModel):
@@ -113,11 +113,11 @@ class LinearRegressor(_Linear, base.Regressor):
     """Linear regression that survives unscaled features, spikes and a wild label."""
 
     def predict_one(self, x: dict[Any, Any]) -> float:
-        return _predict_one(self._table, self._weights, self._encode(x, learning=False))
+        return _predict_one.call(self._table, self._weights, self._encode(x, learning=False))
 
     def learn_one(self, x: dict[Any, Any], y: Any) -> None:
         pairs = self._prepare(x)
-        _learn_one(self._table, self._weights, pairs, float(y))
+        _learn_one.call(self._table, self._weights, pairs, float(y))
 
     def run(self, names: list[str], values: Array, labels: Array) -> Array | None:
         """Predict and learn each row in turn. None, with nothing learnt, for a new feature or a vast prediction."""
