@@ -1,5 +1,6 @@
 """What all compiled kernels share: the decorator, random draws, and arrays as plain data."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar, cast
 
@@ -67,6 +68,12 @@ def uniform(seed: int, number: int, use: int) -> float:
     start = _mix(_mix(np.uint64(seed) + golden) + np.uint64(use) * golden)
     bits = _mix(start + np.uint64(number) * golden)
     return (float(bits >> np.uint64(12)) + 0.5) / 2.0**52
+
+
+@functools.lru_cache(maxsize=256)
+def shared_array(values: tuple[float, ...], dtype: str) -> Array:
+    """One copy for all keys, so it must never be written to."""
+    return np.array(values, dtype)
 
 
 def pack(array: Array) -> list[Any]:

@@ -17,6 +17,8 @@ from streamcp.logs.tally import Tally
 from streamcp.logs.understanding import Understanding
 from streamcp.monitors.alerts import SEVERITIES, Alert
 
+MOST_OVERLAPS = 1000  # each takes up to 10 kB, and this many are enough for a hint
+
 
 class Summary:
     """`add` takes the outputs. Their source keeps `records`, and calls `take_stock` at the end."""
@@ -53,7 +55,9 @@ class Summary:
                 if unthinned and not outcome.warming_up:
                     error = outcome.error if outcome.residual is None else outcome.residual
                     # Each category has its own monitor, which sees only its own errors.
-                    self._overlaps[event.key, outcome.category].add(outcome.score if error is None else error)
+                    monitor = event.key, outcome.category
+                    if len(self._overlaps) < MOST_OVERLAPS or monitor in self._overlaps:
+                        self._overlaps[monitor].add(outcome.score if error is None else error)
             elif isinstance(event, Rejection):
                 self.rejections[event.reason] += 1
                 self.first_rejections.setdefault(event.reason, event)

@@ -7,46 +7,57 @@ scores the p-values are independent and uniform.
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, inlined
+from streamcp.conformal.compiled import Array, grown, inlined
 
 GAPS = 256
-ANCHOR = np.dtype([("score", "f8"), ("tie", "f4"), ("count", "u4")])
+ANCHOR = np.dtype([("score", "f8"), ("tie", "f4")])
 FULL = 2**32 - 1  # a count would overflow, so the bag starts again
+NO_COUNTS = np.zeros((0, GAPS), np.uint32)
+
+
+def with_room(anchors: Array, counts: Array, bags: int, capacity: int) -> tuple[Array, Array]:
+    """Each array has a row for each bag. Young bags count nothing yet, which keeps a young key small."""
+    if capacity < GAPS:
+        return grown(anchors, bags, capacity), NO_COUNTS
+    return grown(anchors, bags, GAPS), grown(counts, bags, GAPS)
 
 
 @inlined
-def rank_and_add(bag: Array, size: int, score: float, tie_draw: float, place_draw: float) -> float:
+def rank_and_add(
+    anchors: Array, counts: Array, bag: int, size: int, score: float, tie_draw: float, place_draw: float
+) -> float:
     """Return the p-value of a score that joins a bag of `size` others."""
     tie = np.float32(tie_draw)
     gap, end = 0, min(size, GAPS - 1)
     while gap < end:
         middle = (gap + end) // 2
-        anchor = bag[middle]
+        anchor = anchors[bag, middle]
         if anchor.score > score or (anchor.score == score and anchor.tie > tie):
             gap = middle + 1
         else:
             end = middle
     if size < GAPS - 1:
         for index in range(size, gap, -1):
-            bag[index].score, bag[index].tie = bag[index - 1].score, bag[index - 1].tie
-        bag[gap].score, bag[gap].tie = score, tie
+            moved, source = anchors[bag, index], anchors[bag, index - 1]
+            moved.score, moved.tie = source.score, source.tie
+        anchors[bag, gap].score, anchors[bag, gap].tie = score, tie
         return (gap + place_draw) / (size + 1)
     if size == GAPS - 1:
         for index in range(GAPS):
-            bag[index].count = 0
-    above = _count_below(bag, gap)
-    within = _count_below(bag, gap + 1) - above
+            counts[bag, index] = 0
+    above = _count_below(counts, bag, gap)
+    within = _count_below(counts, bag, gap + 1) - above
     node = gap + 1
     while node <= GAPS:
-        bag[node - 1].count += 1
+        counts[bag, node - 1] += 1
         node += node & -node
     return (gap + above + place_draw * (within + 1)) / (size + 1)
 
 
 @inlined
-def _count_below(bag: Array, gap: int) -> int:
+def _count_below(counts: Array, bag: int, gap: int) -> int:
     total = 0
     while gap > 0:
-        total += int(np.int64(bag[gap - 1].count))
+        total += int(np.int64(counts[bag, gap - 1]))
         gap -= gap & -gap
     return total

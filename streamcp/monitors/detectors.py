@@ -87,18 +87,16 @@ def _change_age(history: Array, now: int, span: int, kind: int, level: int, bet:
 def _update(
     states: Array,
     detectors: Array,
-    bags: Array,
+    anchors: Array,
+    counts: Array,
     history: Array,
     epsilons: Array,
-    seq: int,
-    error: float,
-    residual: float,
-    missed: int,
-    unfilled: int,
+    outcome: tuple[int, float, float, int, int],
     tolerance: float,
-    slack: float,
+    delay: float,
 ) -> bool:
-    state = states[0]
+    seq, error, residual, missed, unfilled = outcome
+    state, slack = states[0], slack_for(delay)
     at = state.count % len(history)
     event = history[at]
     event.seq, event.judged = seq, missed >= 0
@@ -108,7 +106,8 @@ def _update(
         size = state.bag_sizes[bag] % FULL
         tie = uniform(state.seed, state.count, DRAW_BAGS + 2 * bag)
         place = uniform(state.seed, state.count, DRAW_BAGS + 2 * bag + 1)
-        event.cells[bag] = cell_of(rank_and_add(bags[bag], size, residual if bag else error, tie, place))
+        rank = rank_and_add(anchors, counts, bag, size, residual if bag else error, tie, place)
+        event.cells[bag] = cell_of(rank)
         state.bag_sizes[bag] = size + 1
     state.count += 1
     now, news, scores_alarmed = state.count, False, False
@@ -156,7 +155,8 @@ def _update(
 def update(
     states: Array,
     detectors: Array,
-    bags: Array,
+    anchors: Array,
+    counts: Array,
     history: Array,
     epsilons: Array,
     seq: int,
@@ -172,17 +172,16 @@ def update(
     `missed` is -1 for a warm-up region, and `residual` NaN for classes. The coverage detectors allow
     ε to be off by tolerance + slack_for(delay)·√(ε(1 − ε)).
     """
-    slack = slack_for(delay)
-    return _update(
-        states, detectors, bags, history, epsilons, seq, error, residual, missed, unfilled, tolerance, slack
-    )
+    outcome = (seq, error, residual, missed, unfilled)
+    return _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delay)
 
 
 @kernel
 def update_until_news(
     states: Array,
     detectors: Array,
-    bags: Array,
+    anchors: Array,
+    counts: Array,
     history: Array,
     epsilons: Array,
     seqs: Array,
@@ -195,10 +194,7 @@ def update_until_news(
 ) -> int:
     """Take outcomes until one brings news, and return how many were taken."""
     for at in range(len(seqs)):
-        seq, error, residual, miss, unfill = seqs[at], errors[at], residuals[at], missed[at], unfilled[at]
-        slack = slack_for(delays[at])
-        if _update(
-            states, detectors, bags, history, epsilons, seq, error, residual, miss, unfill, tolerance, slack
-        ):
+        outcome = (seqs[at], errors[at], residuals[at], missed[at], unfilled[at])
+        if _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delays[at]):
             return at + 1
     return len(seqs)

@@ -53,7 +53,14 @@ def _bet(columns: Array, at: int, cell: int, seq: int) -> float:
 
 @inlined
 def _update(
-    states: Array, detectors: Array, columns: Array, bags: Array, watched: Array, rows: Array, row: int
+    states: Array,
+    detectors: Array,
+    columns: Array,
+    anchors: Array,
+    counts: Array,
+    watched: Array,
+    rows: Array,
+    row: int,
 ) -> bool:
     """Take a row of the sample, and return whether the incident opened or resolved."""
     state, seq = states[0], int(rows[row, 0])
@@ -61,7 +68,7 @@ def _update(
     for at in watched:
         value, size = rows[row, at + 1], columns[at].size % FULL
         tie, place = uniform(state.seed, state.count, 2 * at), uniform(state.seed, state.count, 2 * at + 1)
-        rank = rank_and_add(bags[at], size, -math.inf if math.isnan(value) else value, tie, place)
+        rank = rank_and_add(anchors, counts, at, size, -math.inf if math.isnan(value) else value, tie, place)
         columns[at].size = size + 1
         capital = _bet(columns, at, cell_of(rank), seq)
         total += capital
@@ -84,7 +91,8 @@ def update(
     states: Array,
     detectors: Array,
     columns: Array,
-    bags: Array,
+    anchors: Array,
+    counts: Array,
     watched: Array,
     rows: Array,
     start: int,
@@ -92,6 +100,6 @@ def update(
 ) -> int:
     """Take `count` rows, or stop after one that brings news. Returns which that was, from 1, or else 0."""
     for taken in range(count):
-        if _update(states, detectors, columns, bags, watched, rows, start + taken):
+        if _update(states, detectors, columns, anchors, counts, watched, rows, start + taken):
             return taken + 1
     return 0

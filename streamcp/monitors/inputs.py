@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcp.conformal.compiled import Array, grown, pack, unpack
+from streamcp.conformal.compiled import Array, grown, pack, shared_array, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts, input_bets
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.bag import ANCHOR, GAPS
+from streamcp.monitors.bag import ANCHOR, GAPS, NO_COUNTS, with_room
 from streamcp.monitors.changed_features import changed_features
 from streamcp.monitors.explanations import explained, explanation
 from streamcp.monitors.incidents import DETECTOR, FIRED
@@ -43,11 +43,12 @@ class InputWatch:
         self.sample = Sample()
         self.open: Alert | None = None
         self.offered = 0
-        self._arrays = [
+        self._arrays: list[Array] = [
             states,
             np.zeros(1, DETECTOR),
             np.zeros(0, input_bets.COLUMN),
             np.zeros((0, 0), ANCHOR),
+            NO_COUNTS,
         ]
         self._most = most
         self._room = 0
@@ -71,10 +72,7 @@ class InputWatch:
         if self._room < 1:
             self._make_room()
         self._room -= 1
-        states, detectors, columns, bags = self._arrays
-        news = input_bets.update.call(
-            states, detectors, columns, bags, self._watched, self.sample.rows, row, 1
-        )
+        news = input_bets.update.call(*self._arrays, self._watched, self.sample.rows, row, 1)
         return self._news(seq) if news else []
 
     def knows(self, names: list[str]) -> bool:
@@ -100,8 +98,7 @@ class InputWatch:
                     if self._room < 1:
                         self._make_room()
                     count = min(count, self._room)
-                    states, detectors, columns, bags = self._arrays
-                    arrays = (states, detectors, columns, bags, self._watched, sample.rows)
+                    arrays = (*self._arrays, self._watched, sample.rows)
                     count = (news_at := input_bets.update.call(*arrays, sample.size, count)) or count
                     self._room -= count
                 sample.size, self.offered, done = sample.size + count, self.offered + count, done + count
@@ -119,7 +116,7 @@ class InputWatch:
 
     @property
     def evidence(self) -> float:
-        states, _, columns, _ = self._arrays
+        states, _, columns, *_ = self._arrays
         return (
             float(columns["capital"][self._watched].sum() / states["threshold"][0])
             if len(self._watched)
@@ -139,17 +136,21 @@ class InputWatch:
         self._choose()
 
     def _choose(self) -> None:
-        states, _, columns, bags = self._arrays
+        states, _, columns, anchors, counts = self._arrays
         names = self.sample.names
-        self._arrays[2:] = grown(columns, len(names)), grown(bags, len(names), bags.shape[1])
+        self._arrays[2:] = (
+            grown(columns, len(names)),
+            *with_room(anchors, counts, len(names), anchors.shape[1]),
+        )
         watched = [at for at, name in enumerate(names) if self._chosen is None or self._is_chosen(name)]
-        self._watched = np.array(watched, np.int64)
+        self._watched = shared_array(tuple(watched), "i8")
         states["threshold"] = input_bets.BETS * len(watched) * self._budget
 
     def _make_room(self) -> None:
-        count, bags = int(self._arrays[0]["count"][0]), self._arrays[3]
+        states, _, columns, anchors, counts = self._arrays
+        count = int(states["count"][0])
         capacity = capacity_for(count + 1, GAPS)
-        self._arrays[3] = grown(bags, len(bags), capacity)
+        self._arrays[3:] = with_room(anchors, counts, len(columns), capacity)
         self._room = 2**62 if capacity == GAPS else capacity - count
 
     def _firing(self, seq: int) -> Alert:

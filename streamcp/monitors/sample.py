@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from streamcp.conformal.compiled import Array, grown, kernel, pack, uniform, unpack
+from streamcp.conformal.window import capacity_for
 
 WHOLE = 128  # one of this age or less is kept for certain, and one of age a with probability WHOLE/a
-FIRST_CAPACITY, MOST_TEXTS = 16, 256
+MOST_TEXTS = 256
 
 
 @kernel
@@ -69,10 +70,13 @@ class Sample:
         return rows[rows[:, 0] < since], rows[rows[:, 0] >= since]
 
     def _make_room(self) -> None:
-        if self.size >= 2 * WHOLE:
+        if self.size < 2 * WHOLE:
+            capacity = capacity_for(self.size + 1, 2 * WHOLE)
+        else:
             self.size = _thin(self.rows)
-        if self.size >= 0.75 * len(self.rows):
-            self.rows = grown(self.rows, max(FIRST_CAPACITY, 2 * len(self.rows)), self.rows.shape[1])
+            capacity = len(self.rows) * (2 if self.size >= 0.75 * len(self.rows) else 1)
+        if capacity > len(self.rows):
+            self.rows = grown(self.rows, capacity, self.rows.shape[1])
 
     def state(self) -> Any:
         return [self.names, self.texts, len(self.rows), pack(self.rows[: self.size])]

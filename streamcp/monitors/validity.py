@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streamcp.conformal import Batch, Outcome, checks
-from streamcp.conformal.compiled import Array
+from streamcp.conformal.compiled import Array, shared_array
 from streamcp.monitors import detectors
 from streamcp.monitors.alerts import Alert, resolved
 from streamcp.monitors.bets import BET_COUNTS, KINDS
@@ -71,7 +71,7 @@ class ValidityMonitor:
         if not isinstance(stride, int) or stride < 1:
             raise ValueError(f"stride must be a whole number, at least 1; got {stride!r}")
         self.epsilons = checks.levels(epsilon)
-        self._epsilons = np.array(self.epsilons)
+        self._epsilons = shared_array(self.epsilons, "f8")
         self._learning_events = learning_events
         self._seed = seed
         self._watches: dict[Any, Watch] = {}
@@ -126,12 +126,13 @@ class ValidityMonitor:
         news = detectors.update.call(
             watch.states,
             watch.detectors,
-            watch.bags,
+            watch.anchors,
+            watch.counts,
             watch.history,
             self._epsilons,
             outcome.seq,
             float(error),
-            math.nan if residual is None or len(watch.bags) == 1 else float(residual),
+            math.nan if residual is None or len(watch.anchors) == 1 else float(residual),
             missed,
             unfilled,
             self._tolerance,
@@ -156,16 +157,14 @@ class ValidityMonitor:
             for column in (
                 batch.first_seq + np.arange(count),
                 batch.errors,
-                np.full(count, np.nan)
-                if batch.residuals is None or len(watch.bags) == 1
-                else batch.residuals,
+                np.full(count, np.nan) if batch.residuals is None or not watch.signed else batch.residuals,
                 missed,
                 missed if batch.rescued is None else missed | self._masks(batch, batch.rescued),
                 batch.delays if self._follows_delay else np.zeros(count),
             )
         ]
         watch.make_room(len(columns[0]))
-        arrays = (watch.states, watch.detectors, watch.bags, watch.history, self._epsilons)
+        arrays = (watch.states, watch.detectors, watch.anchors, watch.counts, watch.history, self._epsilons)
         news, taken = [], 0
         while taken < len(columns[0]):
             seqs, errors, residuals, misses, unfilled, delays = (column[taken:] for column in columns)
@@ -211,7 +210,7 @@ class ValidityMonitor:
 
     def _set_threshold(self, watch: Watch) -> None:
         # Every bet gets an equal share of the budget. An outcome feeds one category, so each has it whole.
-        kinds = watch.detectors["kind"][: None if len(watch.bags) == 2 else -1]
+        kinds = watch.detectors["kind"][: None if watch.signed else -1]
         watch.states["threshold"] = BET_COUNTS[kinds].sum() * self._budget / (1 - INPUT_SHARE)
 
     def _first_watch(self, outcome: Outcome) -> Watch:

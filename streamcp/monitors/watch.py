@@ -10,7 +10,7 @@ from streamcp.conformal.compiled import Array, grown, pack, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts, detectors
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.bag import ANCHOR, GAPS
+from streamcp.monitors.bag import ANCHOR, NO_COUNTS, with_room
 from streamcp.monitors.bets import BIAS, KINDS, OVER, UNDER
 from streamcp.monitors.changed_features import changed_features
 from streamcp.monitors.explanations import explained, explanation
@@ -21,14 +21,14 @@ REFERENCE = 2000
 
 
 class Watch:
-    __slots__ = ("bags", "category", "detectors", "history", "offered", "open", "room", "states")
+    __slots__ = ("anchors", "category", "counts", "detectors", "history", "offered", "open", "room", "states")
 
     def __init__(self, category: Any, levels: int, signed: bool, seed: int) -> None:
         self.category = category
         self.states = np.zeros(1, detectors.STATE)
         self.states["seed"] = seed
         self.detectors = detectors.new_detectors(levels)
-        self.bags = np.zeros((2 if signed else 1, 0), ANCHOR)
+        self.anchors, self.counts = np.zeros((2 if signed else 1, 0), ANCHOR), NO_COUNTS
         self.history = np.zeros(0, detectors.EVENT)
         self.open: dict[int, Alert] = {}
         self.offered = 0  # outcomes, with those that a stride skips
@@ -38,11 +38,16 @@ class Watch:
     def count(self) -> int:
         return int(self.states["count"][0])
 
+    @property
+    def signed(self) -> bool:
+        """Whether outcomes have residuals, which get a bag of their own."""
+        return len(self.anchors) == 2
+
     def make_room(self, extra: int) -> None:
         capacity = capacity_for(self.count + extra, detectors.HISTORY_LENGTH)
         if capacity > len(self.history):
             self.history = grown(self.history, capacity)
-            self.bags = grown(self.bags, len(self.bags), min(capacity, GAPS))
+            self.anchors, self.counts = with_room(self.anchors, self.counts, len(self.anchors), capacity)
         full_size = len(self.history) == detectors.HISTORY_LENGTH
         self.room = math.inf if full_size else len(self.history) - self.count
 
@@ -83,7 +88,7 @@ class Watch:
     def _explained(self, alert: Alert, age: int, sample: Sample | None) -> Alert:
         values = self._latest(min(age + REFERENCE, len(self.history)))["value"].astype(float)
         before, after = values[:-age], values[-age:]
-        residuals = (before, after) if len(self.bags) == 2 else None
+        residuals = (before, after) if self.signed else None
         if residuals and alert.kind != "bias":
             before, after = np.abs(before), np.abs(after)
         features = changed_features(sample, alert.since_seq) if sample else ()
@@ -99,16 +104,17 @@ class Watch:
         )
 
     def state(self) -> Any:
-        arrays = (self.states, self.detectors, self.bags, self.history)
+        arrays = (self.states, self.detectors, self.anchors, self.counts, self.history)
         return [self.category, self.offered, msgspec.to_builtins(list(self.open.items())), *map(pack, arrays)]
 
     @classmethod
     def restore(cls, state: Any) -> "Watch":
         watch = cls.__new__(cls)
-        watch.category, watch.offered, opened, states, capital, bags, history = state
+        watch.category, watch.offered, opened, states, capital, anchors, counts, history = state
         watch.open = {index: msgspec.convert(alert, Alert) for index, alert in opened}
         watch.states, watch.detectors = unpack(states, detectors.STATE), unpack(capital, DETECTOR)
-        watch.bags, watch.history = unpack(bags, ANCHOR), unpack(history, detectors.EVENT)
+        watch.anchors, watch.counts = unpack(anchors, ANCHOR), unpack(counts, NO_COUNTS.dtype)
+        watch.history = unpack(history, detectors.EVENT)
         watch.room = 0
         return watch
 

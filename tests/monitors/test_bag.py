@@ -3,7 +3,7 @@ import pytest
 from numpy.random import default_rng
 from scipy.stats import kstest
 
-from streamcp.monitors.bag import ANCHOR, GAPS, rank_and_add
+from streamcp.monitors.bag import ANCHOR, GAPS, NO_COUNTS, rank_and_add, with_room
 from streamcp.monitors.bets import BET_COUNTS, BIAS, EDGES, LARGER, PAYOFFS, SMALLER, cell_of
 
 SCORES = {
@@ -15,8 +15,8 @@ SCORES = {
 
 
 def p_values(scores, rng):
-    bag, draws = np.zeros(GAPS, ANCHOR), rng.random((len(scores), 2))
-    return np.array([rank_and_add(bag, size, score, *draws[size]) for size, score in enumerate(scores)])
+    bag, draws = with_room(np.zeros((1, 0), ANCHOR), NO_COUNTS, 1, GAPS), rng.random((len(scores), 2))
+    return np.array([rank_and_add(*bag, 0, size, score, *draws[size]) for size, score in enumerate(scores)])
 
 
 @pytest.mark.parametrize("name", SCORES)
