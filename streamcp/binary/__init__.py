@@ -2,9 +2,9 @@
 
 from .bounds import general_pinsker_bound, pinsker_bound, regret_bound, surrogate_bound
 from .curves import RiskCurves, RocCurve
-from .divergences import DIVERGENCES, Divergence, divergence_of
+from .divergences import DIVERGENCES, Divergence
 from .experiment import Experiment
-from .losses import LOSSES, ProperLoss, loss_of
+from .losses import LOSSES, ProperLoss
 from .variational import mmd, variational_estimate
 
 __all__ = [
@@ -15,9 +15,7 @@ __all__ = [
     "ProperLoss",
     "RiskCurves",
     "RocCurve",
-    "divergence_of",
     "general_pinsker_bound",
-    "loss_of",
     "mmd",
     "pinsker_bound",
     "regret_bound",

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +43,17 @@ class ProperLoss:
         self.name = name
         self.masses = dict(masses or {})
         self._loss_0, self._loss_1, self._weight = loss_0, loss_1, weight
+        self._recipe: tuple[Callable[..., ProperLoss], tuple[Any, ...]] | None = None
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Closures cannot be pickled, so a loss is stored as the call that made it."""
+        if LOSSES.get(self.name) is self:
+            return loss_of, (self.name,)
+        return self._recipe or super().__reduce_ex__(protocol)
+
+    def _made_by(self, maker: Callable[..., ProperLoss], *arguments: Any) -> ProperLoss:
+        self._recipe = maker, arguments
+        return self
 
     def __repr__(self) -> str:
         return f"<ProperLoss {self.name}>"
@@ -56,7 +68,7 @@ class ProperLoss:
             lambda _: 0,
             masses={c: 1} if 0 < c < 1 else None,
             name=f"cost_weighted({c:g})",
-        )
+        )._made_by(cls.cost_weighted, c)
 
     @classmethod
     def from_weight(cls, w: Function) -> ProperLoss:
@@ -82,7 +94,7 @@ class ProperLoss:
             return lambda h: num.with_ends(inner, h, {0: lambda: 0.0, 1: worst})
 
         loss_0, mirrored = side(w), side(lambda c: w(1 - c))
-        return cls(loss_0, lambda h: mirrored(np.asarray(1 - h)), w)
+        return cls(loss_0, lambda h: mirrored(np.asarray(1 - h)), w)._made_by(cls.from_weight, w)
 
     @classmethod
     def from_bayes_risk(cls, bayes_risk: Function) -> ProperLoss:
@@ -105,7 +117,7 @@ class ProperLoss:
             }
             return lambda h: num.with_ends(tangent, h, ends)
 
-        return cls(side(0), side(1), lambda c: -derivative(c, 2))
+        return cls(side(0), side(1), lambda c: -derivative(c, 2))._made_by(cls.from_bayes_risk, bayes_risk)
 
     @classmethod
     def from_divergence(cls, divergence: str | Divergence, prior: float = 0.5) -> ProperLoss:
@@ -125,7 +137,8 @@ class ProperLoss:
 
         costs = {_matching_prior(match, pi)[0]: mass for match, mass in d.masses.items()}
         masses = {c: mass / _matching_prior(c, pi)[1] for c, mass in costs.items()}
-        return cls(loss_0, lambda h: -d.derivative(ratio(h)) / pi, weight, masses=masses, name=f"of {d.name}")
+        loss = cls(loss_0, lambda h: -d.derivative(ratio(h)) / pi, weight, masses=masses, name=f"of {d.name}")
+        return loss._made_by(cls.from_divergence, divergence, prior)
 
     def to_divergence(self, prior: float = 0.5) -> Divergence:
         """The divergence that equals this loss's statistical information at this prior."""

@@ -8,7 +8,7 @@ import sys
 
 from streamcp import __version__
 
-__all__ = ["main"]
+__all__: list[str] = []
 
 COMMANDS = {
     "demo": "replay a real stream that ships with river; needs no broker and no network",

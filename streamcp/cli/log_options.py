@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcp.engine import Refused, Settings
-from streamcp.logs import Log
+from streamcp.logs.log import Log
 
 
 def add_log_options(parser: argparse.ArgumentParser, required: bool = True) -> None:

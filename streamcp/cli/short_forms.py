@@ -14,6 +14,15 @@ def _lags(text: str) -> list[int]:
     return [int(lag) for lag in _names(text)]
 
 
+def _rates(text: str) -> list[float]:
+    try:
+        return [float(rate) for rate in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f'expected error rates such as 0.1 or 0.1,0.01, got "{text}"'
+        ) from None
+
+
 _FIELD = {"metavar": "FIELD"}
 _FIELDS = {"metavar": "A,B", "type": _names, "action": "extend"}
 _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
@@ -41,7 +50,7 @@ _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
         "--epsilon",
         "conformal.epsilon",
         "the promised error rate; default: 0.1 (repeatable)",
-        {"metavar": "RATE", "type": float, "action": "append"},
+        {"metavar": "RATE", "type": _rates, "action": "extend"},
     ),
     ("--calibration", "conformal.calibration", "default: adaptive", {"choices": ["adaptive", "window"]}),
 ]

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from streamcp.engine import Refused
+from streamcp.engine.snapshot import MAGIC
 
 
 def read(path: Path) -> bytes:
@@ -14,9 +15,16 @@ def read(path: Path) -> bytes:
 
 
 def require_free(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise Refused(f"{path} is a folder; name a file for the state")
-    if path.exists() and not overwrite:
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise Refused(f"{path} is a folder or a device; name a file for the state")
+    with path.open("rb") as earlier:
+        if not MAGIC.startswith(earlier.read(len(MAGIC))):
+            raise Refused(
+                f"{path} exists and is not a state file, so it is not replaced; choose another name"
+            )
+    if not overwrite:
         raise Refused(f"{path} exists; choose another name, or pass --overwrite")
 
 

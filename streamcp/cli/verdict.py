@@ -1,5 +1,6 @@
 """How a replay ends: a summary for people, and an exit status."""
 
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from streamcp.cli import ALERTED
-from streamcp.engine import Refused
+from streamcp.engine import Refused, Settings
 from streamcp.engine.values import printable
 from streamcp.logs.summary import Summary
 from streamcp.monitors.alerts import SEVERITIES
@@ -60,7 +61,11 @@ def _show(summary: Summary, figures: dict[str, Any], out: Path) -> None:
     if figures["scored"]:
         console.print("", _table(figures, summary.settings.classifies, console.encoding), "")
     elif figures["labelled"]:
-        say("Too few labels to get past warm-up, so there is no error rate to show.")
+        say(
+            f"Too few labels to get past warm-up, so there is no error rate to show. {_warm_up(summary.settings)}"
+        )
+    elif summary.settings.joined and not figures["predictions"]:
+        say("Nothing was predicted: with joined labels, a record that has a target is a label. Try --delay.")
     else:
         say(f"No prediction got a label ({summary.settings.fields.target}), so there is no error rate.")
     for note in _notes(summary, figures):
@@ -74,6 +79,15 @@ def _show(summary: Summary, figures: dict[str, Any], out: Path) -> None:
         say(f"    {alert.message}")
     say(f"Results are in {out}")
     say(f"Open the report in a browser: {out / FILE_NAME}", "bold")
+
+
+def _warm_up(settings: Settings) -> str:
+    epsilon = min(settings.conformal.levels)
+    where = " in each key" * bool(settings.fields.key) + " for each Mondrian category" * bool(
+        settings.conformal.mondrian
+    )
+    kept = f", and model.window keeps {settings.model.window:,}" * settings.exact
+    return f"At {100 * epsilon:g}% it takes {math.ceil(1 / epsilon) - 1:,} labels{where}{kept}."
 
 
 def _fields(fields: list[dict[str, Any]]) -> Iterator[str]:

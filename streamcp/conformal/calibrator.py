@@ -1,11 +1,13 @@
 """What the regression and classification calibrators share."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from streamcp.conformal import checks
+from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.tracker import allowed_misses
 
 Calibration = Literal["adaptive", "window"]
+A_PREDICTION = "the prediction that `predict_region` returns"
 NOT_OURS = "this prediction was issued by a predictor with other settings"
 
 
@@ -14,13 +16,11 @@ class Calibrator:
         self, epsilon: checks.Epsilon, calibration: Calibration, window: int, smoothed: bool, seed: int
     ) -> None:
         checks.one_of("calibration", calibration, "adaptive", "window")
-        if not isinstance(window, int) or window < 1:
-            raise ValueError(f"window must be a whole number of scores, at least 1; got {window!r}")
         self.epsilons = checks.levels(epsilon)
         self.calibration = calibration
-        self.window = window
+        self.window = checks.count("window", window)
         self.smoothed = smoothed
-        self.seed = seed % 2**63
+        self.seed = checks.seed(seed)
         self.labels_seen = 0
 
     def _require_room(self) -> None:
@@ -29,6 +29,14 @@ class Calibrator:
                 f"a window of {self.window} scores can never bound a region at epsilon {smallest}: "
                 f"raise window to at least {1 / smallest:.0f}"
             )
+
+    def _require_own(self, prediction: Prediction[Any], ticket_bytes: int) -> None:
+        try:
+            ours = len(prediction.ticket) == ticket_bytes and prediction.levels[0].epsilon == self.epsilons[0]
+        except AttributeError:
+            raise checks.wrong_type(A_PREDICTION, prediction) from None
+        if not ours:
+            raise ValueError(NOT_OURS)
 
     @staticmethod
     def _checked_delay(delay: int, events: int) -> int:

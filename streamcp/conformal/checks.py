@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -30,10 +30,39 @@ def one_of(name: str, value: object, *choices: object) -> None:
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}; got {value!r}")
 
 
+def wrong_type(expected: str, value: object) -> TypeError:
+    return TypeError(f"expected {expected}; got {type(value).__name__}")
+
+
+def count(name: str, value: Any) -> int:
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}")
+    return int(value)
+
+
+def seed(value: Any) -> int:
+    if not isinstance(value, Integral):
+        raise ValueError(f"seed must be a whole number; got {value!r}")
+    return int(value) % 2**63
+
+
+def is_missing(value: Any) -> bool:
+    """None, NaN, or pandas' NA, which cannot be compared."""
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def label(value: Any) -> Any:
+    if is_missing(value):
+        raise ValueError(f"the label must be a class; got {value!r}")
+    return value
+
+
 def number(name: str, value: Any) -> float:
-    is_real = type(value) is float or isinstance(value, Real)
-    if is_real and -LARGEST < value < LARGEST:
-        return float(value)
+    # A NumPy number would be compared at its own precision, which may not reach the bound.
+    plain = value.item() if isinstance(value, np.generic) else value
+    is_real = type(plain) is float or isinstance(plain, Real)
+    if is_real and -LARGEST < plain < LARGEST:
+        return float(plain)
     raise ValueError(f"{name} must be a finite number smaller than 1e100; got {value!r}")
 
 
@@ -53,14 +82,12 @@ def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
             return {**x}
     except (TypeError, OverflowError):
         pass  # text, None or a vast integer: look at each value
-    present = {}
-    for name, value in x.items():
+    except AttributeError:
+        raise wrong_type("a dict of features", x) from None
+    present = {name: value for name, value in x.items() if type(value) is str or not is_missing(value)}
+    for name, value in present.items():
         if isinstance(value, Real):
-            if value != value:
-                continue
             number(f"feature {name!r}", value)
-        if value is not None:
-            present[name] = value
     return present
 
 

@@ -36,6 +36,7 @@ class ClassificationCalibrator(Calibrator):
     def __init__(
         self,
         epsilon: checks.Epsilon = 0.1,
+        *,
         calibration: Calibration = "adaptive",
         window: int = 1000,
         smoothed: bool = True,
@@ -49,7 +50,7 @@ class ClassificationCalibrator(Calibrator):
         if not isinstance(score, ProperLoss):
             checks.one_of("score", score, *SCORES, *LOSSES)
         kind = SCORES.index(score) if score in SCORES else GIVEN
-        self._loss = score if kind == GIVEN else None  # a name stays a name, which pickles
+        self._loss = score if kind == GIVEN else None
         checks.one_of("mondrian", mondrian, "label", None)
         self._by_label = mondrian == "label"
         flags = (smoothed, calibration == "adaptive", self._by_label, not allow_empty)
@@ -62,6 +63,8 @@ class ClassificationCalibrator(Calibrator):
         self, probabilities: Mapping[Any, float], /, *, category: Any = None, seq: int | None = None
     ) -> Prediction[LabelSet]:
         """Choose sets among the classes given and those seen as labels. Changes nothing."""
+        if not hasattr(probabilities, "keys"):
+            raise checks.wrong_type("probabilities by class, such as {True: 0.7, False: 0.3}", probabilities)
         return self._issue(probabilities, category, seq, None)
 
     def observe(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
@@ -132,6 +135,7 @@ class ClassificationCalibrator(Calibrator):
             delays=delays,
             sets=members[:, :, np.argsort(order)],
             rescued=held & ~chosen,
+            categories=tuple([names[at] for at in truths.tolist()]) if self._by_label else None,
         )
 
     def _issue(
@@ -143,6 +147,8 @@ class ClassificationCalibrator(Calibrator):
         if not all(0 <= chance <= 1 + 1e-9 for chance in chances):
             raise ValueError(f"probabilities must lie between 0 and 1; got {dict(probabilities)!r}")
         seq = self.labels_seen if seq is None else seq
+        if category is not None and checks.is_missing(category):
+            category = None
         trackers, windows = self._groups.get(category) or self._new_group()
         rows = self._rows(classes, len(trackers))
         inputs = np.array(chances)
@@ -178,10 +184,10 @@ class ClassificationCalibrator(Calibrator):
         )
 
     def _check(self, prediction: Prediction[LabelSet], y: Any) -> None:
-        if y is None or y != y:
-            raise ValueError(f"the label must be a class; got {y!r}")
-        ticket_bytes = 8 * sets.TICKET_COLUMNS * (len(prediction.classes) + 1)
-        if len(prediction.ticket) != ticket_bytes or len(prediction.levels) != len(self.epsilons):
+        checks.label(y)
+        classes = len(getattr(prediction, "classes", ()))
+        self._require_own(prediction, 8 * sets.TICKET_COLUMNS * (classes + 1))
+        if len(prediction.levels) != len(self.epsilons):
             raise ValueError(NOT_OURS)
 
     def _rows(self, classes: tuple[Any, ...], known: int) -> Array:

@@ -27,6 +27,10 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     class_p_values: tuple[float, ...] = ()
     class_probabilities: tuple[float, ...] = ()
 
+    def __repr__(self) -> str:
+        shown = f"point={self.point!r}, regions={self.regions}, warming_up={self.warming_up}, seq={self.seq}"
+        return f"Prediction({shown})"
+
     @property
     def region(self) -> Region:
         """The region at the first ε."""
@@ -96,6 +100,8 @@ class Batch(Struct, frozen=True):
     sets: Array | None = None
     """For classification: whether each class is in the set, by event, ε and class."""
     rescued: Array | None = None
+    categories: tuple[Any, ...] | None = None
+    """`Outcome.category` for each event, under Mondrian calibration by label."""
 
 
 class Predictor(Protocol):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from streamcp.conformal import adaptive, checks, intervals
-from streamcp.conformal.calibrator import NOT_OURS, Calibration, Calibrator
+from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.checks import LARGEST
 from streamcp.conformal.compiled import Array, Direct, grown, pack, unpack
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
@@ -37,6 +37,7 @@ class RegressionCalibrator(Calibrator):
     def __init__(
         self,
         epsilon: checks.Epsilon = 0.1,
+        *,
         calibration: Calibration = "adaptive",
         window: int = 1000,
         smoothed: bool = True,
@@ -59,8 +60,7 @@ class RegressionCalibrator(Calibrator):
         return self._settle(prediction, self._checked(prediction, y))
 
     def _checked(self, prediction: Prediction[Intervals], y: float) -> float:
-        if len(prediction.ticket) != self._ticket_bytes or len(prediction.levels) != len(self.epsilons):
-            raise ValueError(NOT_OURS)
+        self._require_own(prediction, self._ticket_bytes)
         return y if type(y) is float and abs(y) < LARGEST else checks.number("the label", y)
 
     def _settle(self, prediction: Prediction[Intervals], y: float) -> Outcome:
@@ -118,6 +118,8 @@ class RegressionCalibrator(Calibrator):
     ) -> Prediction[Intervals]:
         if not (type(point) is float and abs(point) < LARGEST):
             point = checks.number("the prediction", point)
+        if category is not None and checks.is_missing(category):
+            category = None
         states, levels, window = self._groups.get(category) or self._new_group()
         written = bytearray(self._ticket_bytes)
         warming_up = _issue_one.call(states, levels, window, point, written)

@@ -50,6 +50,7 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         self,
         model: base.Regressor,
         epsilon: checks.Epsilon = 0.1,
+        *,
         calibration: Calibration = "adaptive",
         window: int = 1000,
         smoothed: bool = True,
@@ -65,7 +66,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         self.smoothed = smoothed
         self.mondrian = mondrian
         self.seed = seed
-        self._calibrator = RegressionCalibrator(epsilon, calibration, window, smoothed, seed or 0)
+        self._calibrator = RegressionCalibrator(
+            epsilon, calibration=calibration, window=window, smoothed=smoothed, seed=seed or 0
+        )
 
     @property
     def _wrapped_model(self) -> base.Regressor:
@@ -99,9 +102,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
             self.model.learn_one(prediction.x or {}, y)
         return self._calibrator._settle(prediction, y)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, **kwargs: Any) -> None:
+    def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""
-        self.observe(self.predict_region(x), y, **kwargs)
+        self.observe(self.predict_region(x, category=category), y, **kwargs)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False, **kwargs: Any) -> Any:
         prediction = self.predict_region(x, **kwargs)
@@ -153,6 +156,7 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self,
         model: base.Classifier,
         epsilon: checks.Epsilon = 0.1,
+        *,
         calibration: Calibration = "adaptive",
         window: int = 1000,
         smoothed: bool = True,
@@ -172,7 +176,14 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self.seed = seed
         by_label: Literal["label"] | None = "label" if mondrian == "label" else None
         self._calibrator = ClassificationCalibrator(
-            epsilon, calibration, window, smoothed, score, by_label, allow_empty, seed or 0
+            epsilon,
+            calibration=calibration,
+            window=window,
+            smoothed=smoothed,
+            score=score,
+            mondrian=by_label,
+            allow_empty=allow_empty,
+            seed=seed or 0,
         )
 
     @property
@@ -200,9 +211,9 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self.model.learn_one(prediction.x or {}, y, **kwargs)
         return self._calibrator.observe(prediction, y)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, **kwargs: Any) -> None:
+    def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""
-        self.observe(self.predict_region(x), y, **kwargs)
+        self.observe(self.predict_region(x, category=category), y, **kwargs)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
         return self.model.predict_proba_one(checks.features(x), **kwargs)

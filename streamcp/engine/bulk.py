@@ -56,11 +56,8 @@ class Bulk(Struct):
         batch = self.batch
         masks = (batch.missed @ (1 << np.arange(len(batch.epsilon)))).tolist()
         missed = {mask: levels_in(mask, batch.epsilon) for mask in set(masks)}
-        columns = (
-            self.labels.tolist(),
-            batch.scores.tolist(),
-            batch.p_values.tolist(),
-        )  # NaN is written as null
+        # A p-value of NaN is written as null.
+        columns = self.labels.tolist(), batch.scores.tolist(), batch.p_values.tolist()
         return encode_lines(
             map(OutcomeEvent, self.ids, repeat(None), self.seqs, *columns, map(missed.get, masks))
         )
@@ -102,8 +99,8 @@ def take(stream: Stream, records: Sequence[Record]) -> Bulk | None:
         return None
     labels, inputs = np.ascontiguousarray(table[:, 0]), table[:, 1:]
     input_names = [supplied, *names] if supplied else names
-    watch, calibrator, model = stream.monitor._inputs, *attrgetter("calibrator", "model")(forecaster)
-    if not all(map(stream.numeric.get, names)) or (input_names and not (watch and watch.knows(input_names))):
+    calibrator, model = attrgetter("calibrator", "model")(forecaster)
+    if not (all(map(stream.numeric.get, names)) and stream.monitor.knows(input_names)):
         return None
     points = np.ascontiguousarray(inputs[:, 0]) if supplied else model.run(names, inputs, labels)
     if points is None:
@@ -111,10 +108,9 @@ def take(stream: Stream, records: Sequence[Record]) -> Bulk | None:
 
     first_seq = stream.seq
     batch = calibrator._run(points, labels, 0, first_seq)
-    catch_up = watch.runner(input_names, inputs, first_seq) if watch and input_names else lambda _: []
     alerts = [
         Output(ALERTS, structs.replace(alert, time=times[alert.seq - first_seq] if times else None))
-        for alert in stream.monitor._run(batch, catch_up)
+        for alert in stream.monitor.run_with_inputs(batch, input_names, inputs)
     ]
     stream.seq += len(rows)
     stream.records += len(rows)

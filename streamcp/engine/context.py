@@ -4,7 +4,8 @@ from collections import Counter, deque
 
 from streamcp.engine.reading import Reader
 from streamcp.engine.records import Record
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 
 COUNTERS = ("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired")
 

@@ -7,8 +7,9 @@ from streamcp.conformal import Outcome, Prediction, exact
 from streamcp.conformal.exact.predictor import ExactPredictor
 from streamcp.engine.errors import Unusable
 from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
-from streamcp.engine.settings import Limits, Settings
-from streamcp.engine.values import shown
+from streamcp.engine.forecaster import require_room_for_class
+from streamcp.engine.sections import Limits
+from streamcp.engine.settings import Settings
 
 
 def _new_predictor(settings: Settings, seed: int) -> ExactPredictor:
@@ -47,8 +48,8 @@ class ExactForecaster:
         return prediction
 
     def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
-        if self._classifies and y not in (known := self._predictor._classes) and len(known) >= limits.classes:
-            raise Unusable("too_many_classes", f"{shown(y)} is past limits.classes ({limits.classes:,})")
+        if self._classifies:
+            require_room_for_class(y, self._predictor._classes, limits)
         try:
             outcome: Outcome = self._predictor.observe(prediction, y)
         except ValueError as error:

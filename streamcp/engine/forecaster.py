@@ -1,7 +1,7 @@
 """One key's model and calibrator, as the settings describe them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 from typing import Any
 
@@ -12,7 +12,8 @@ from streamcp.engine.errors import Unusable
 from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
 from streamcp.engine.models import new_model
 from streamcp.engine.models.own import OwnModel
-from streamcp.engine.settings import Limits, Settings
+from streamcp.engine.sections import Limits
+from streamcp.engine.settings import Settings
 from streamcp.engine.snapshot import PICKLE, pickle_model, unpickle_model
 from streamcp.engine.two_classes import TwoClasses
 from streamcp.engine.values import as_text, shown
@@ -20,13 +21,27 @@ from streamcp.engine.values import as_text, shown
 
 def new_calibrator(settings: Settings, seed: int) -> RegressionCalibrator | ClassificationCalibrator:
     conformal = settings.conformal
-    shared = (conformal.levels, conformal.calibration, conformal.window, conformal.smoothed)
+    shared: dict[str, Any] = {
+        "calibration": conformal.calibration,
+        "window": conformal.window,
+        "smoothed": conformal.smoothed,
+        "seed": seed,
+    }
     if not settings.classifies:
-        return RegressionCalibrator(*shared, seed=seed)
-    by_label = conformal.mondrian == "label"
+        return RegressionCalibrator(conformal.levels, **shared)
+    by_label: Any = "label" if conformal.mondrian == "label" else None
     return ClassificationCalibrator(
-        *shared, conformal.score, "label" if by_label else None, conformal.allow_empty, seed
+        conformal.levels,
+        score=conformal.score,
+        mondrian=by_label,
+        allow_empty=conformal.allow_empty,
+        **shared,
     )
+
+
+def require_room_for_class(y: Any, known: Collection[Any], limits: Limits) -> None:
+    if len(known) >= limits.classes and y not in known:
+        raise Unusable("too_many_classes", f"{shown(y)} is past limits.classes ({limits.classes:,})")
 
 
 class Forecaster:
@@ -67,8 +82,8 @@ class Forecaster:
         names, label = self.two_classes, y
         if names and _has_sides(prediction):
             y = names.side(label)
-        elif names and len(self.calibrator._classes) >= limits.classes and y not in self.calibrator._classes:
-            raise Unusable("too_many_classes", f"{shown(y)} is past limits.classes ({limits.classes:,})")
+        elif names:
+            require_room_for_class(y, self.calibrator._classes, limits)
         if names and self.model is None:
             self._require_same_form(y)  # both forms can be held before the first label fixes one
         if self.model is not None:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from streamcp.engine.errors import Unusable
-from streamcp.engine.settings import Settings, names
+from streamcp.engine.sections import names
+from streamcp.engine.settings import Settings
 
 _CONTAINERS = frozenset((dict, list))
 

@@ -9,8 +9,9 @@ from streamcp.engine.envelopes import unwrapped
 from streamcp.engine.errors import Refused, Unusable
 from streamcp.engine.layout import Layout, flattened
 from streamcp.engine.records import ANY, SPLIT_EXAMPLE, SPLIT_LABEL, Record, parse_json
-from streamcp.engine.settings import Settings, names, nearest
-from streamcp.engine.values import NO_CLASS, NO_VALUE, Values, shown, spells_number
+from streamcp.engine.sections import names
+from streamcp.engine.settings import Settings
+from streamcp.engine.values import NO_CLASS, NO_VALUE, Values, nearest, shown, spells_number
 
 MOST_LAYOUTS = 256
 

@@ -14,10 +14,11 @@ from streamcp.engine.events import ALERTS, OUTCOMES, PREDICTIONS, OutcomeEvent, 
 from streamcp.engine.exact_forecaster import ExactForecaster
 from streamcp.engine.forecaster import Forecaster
 from streamcp.engine.join import Join
+from streamcp.engine.key_monitor import KeyMonitor
 from streamcp.engine.reading import Reading
 from streamcp.engine.recent import Recent, duplicate
 from streamcp.engine.values import shown
-from streamcp.monitors import Alert, ValidityMonitor
+from streamcp.monitors import Alert
 from streamcp.monitors.alerts import resolved
 from streamcp.monitors.unmatched import UnmatchedLabels
 
@@ -33,12 +34,7 @@ class Stream:
             hashlib.blake2b(repr((settings.seed, key)).encode(), digest_size=7).digest()
         )
         self.forecaster = (ExactForecaster if settings.exact else Forecaster)(settings, self.seed)
-        learning_events = 0 if settings.fields.prediction else 1000
-        self.monitor = ValidityMonitor(
-            settings.conformal.levels, learning_events=learning_events, seed=self.seed
-        )
-        self.monitor._samples_outcomes = False  # `issue` gives it the inputs sooner, and without lags
-        self.monitor._most_inputs += bool(settings.fields.prediction)
+        self.monitor = KeyMonitor(settings, self.seed)
         self.retune()
         self.recent = Recent()
         self.join: Join | None = None
@@ -53,10 +49,7 @@ class Stream:
         self.last_times: list[float] = []
 
     def retune(self) -> None:
-        monitor = self.context.settings.monitor
-        self.monitor._tune(
-            monitor.events_between_false_alarms, monitor.tolerance, monitor.stride, monitor.inputs
-        )
+        self.monitor.retune(self.context.settings)
         self.forecaster.retune(self.context.settings)
 
     def take(self, reading: Reading, out: list[Output]) -> None:
@@ -121,10 +114,8 @@ class Stream:
         if prediction.category is not None:
             self._categories[prediction.category] = None
         out.append(Output(PREDICTIONS, self.forecaster.event(prediction, reading.id, self.key, reading.time)))
-        if inputs:
-            watch = self.monitor._inputs or self.monitor._new_inputs()
-            if alerts := watch.update(inputs, prediction.seq):
-                self.announce(alerts, reading.time, out)
+        if inputs and (alerts := self.monitor.watch_inputs(inputs, prediction.seq)):
+            self.announce(alerts, reading.time, out)
 
     def _follow_version(self, reading: Reading, out: list[Output]) -> None:
         """During a gradual rollout two versions take turns, and only the first change counts."""
@@ -160,7 +151,7 @@ class Stream:
 
     def restart_monitors(self, time: datetime | None, out: list[Output]) -> None:
         """They will ignore late labels for what has been predicted so far."""
-        self.announce(self.monitor._restart(self.seq), time, out)
+        self.announce(self.monitor.restart(self.seq), time, out)
         self._watched_from = self.seq
 
     def count_labels(self, matched: int, unmatched: int, time: datetime | None, out: list[Output]) -> None:
@@ -206,7 +197,7 @@ class Stream:
             "last_times": self.last_times,
             "unmatched": self._unmatched and self._unmatched.state(),
         }
-        parts = {"stream": own, "monitor": self.monitor._state()}
+        parts = {"stream": own, "monitor": self.monitor.state()}
         # The null key may exist only to count labels that name no key. Its model is then as new.
         if self.records or not self._unmatched:
             parts |= self.forecaster.parts(self.context.secret)
@@ -229,7 +220,7 @@ class Stream:
             if own["unmatched"]:
                 self._unmatched = UnmatchedLabels(self.seed)
                 self._unmatched.restore(own["unmatched"])
-        self.monitor._restore(parts.pop("monitor", []))
+        self.monitor.restore(parts.pop("monitor", []))
         self.forecaster.load(parts, self.context.secret)
         self.recent.load(parts)
         if "join" in parts:

@@ -1,5 +1,6 @@
 """What a field's value means: a number, a name, a class, a time, or nothing."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -31,6 +32,12 @@ def shown(value: Any) -> str:
     text = str(value)
     text = text if len(text) <= 60 else text[:60] + "…"
     return f'"{text}"' if isinstance(value, str) else text
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A hint to append to a message about a misspelt name."""
+    close = difflib.get_close_matches(name, list(known), n=3, cutoff=0.6)
+    return f"; did you mean {' or '.join(close)}?" if close else ""
 
 
 def printable(text: str) -> str:
@@ -113,8 +120,8 @@ class Values:
                 return _in_utc(datetime.fromisoformat(value.strip()))
             if self.is_missing(value):
                 return None
-            return _from_epoch(float(value))
-        except (ValueError, OverflowError):
+            return _in_utc(value) if isinstance(value, datetime) else _from_epoch(float(value))
+        except (TypeError, ValueError, OverflowError):
             if self.is_missing(value):
                 return None
             expected = "an ISO 8601 time, or epoch seconds or milliseconds"
@@ -122,6 +129,8 @@ class Values:
 
 
 def _in_utc(time: datetime) -> datetime:
+    if type(time) is not datetime:  # JSON encoding takes no subclass, such as pandas'
+        time = datetime.combine(time.date(), time.timetz())
     return time.replace(tzinfo=UTC) if time.tzinfo is None else time.astimezone(UTC)
 
 

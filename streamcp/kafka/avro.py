@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from streamcp.engine.errors import Stopped, Unusable
-from streamcp.engine.settings import Limits
+from streamcp.engine.sections import Limits
 from streamcp.kafka.avro_bounds import LONGEST_DECIMAL, Bounds
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode

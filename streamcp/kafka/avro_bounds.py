@@ -6,7 +6,7 @@ A few bytes can claim 2**60 nulls, and a recursive schema can nest until the C s
 from typing import Any
 
 from streamcp.engine.errors import Unusable
-from streamcp.engine.settings import Limits
+from streamcp.engine.sections import Limits
 
 LONGEST_DECIMAL = 512
 _WIDTHS = {"null": 0, "boolean": 1, "float": 4, "double": 8}

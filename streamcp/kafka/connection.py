@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.settings import Duration, Kafka, seconds
+from streamcp.engine.sections import Duration, Kafka, seconds
 from streamcp.kafka.transport import Transport
 
 _SECRET = re.compile(r"password|secret|token|jaas|pem|key", re.IGNORECASE)

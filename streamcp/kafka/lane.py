@@ -11,7 +11,7 @@ from streamcp.engine.controls import KEYS
 from streamcp.engine.directory import Directory
 from streamcp.engine.events import REJECTED, Output, encode
 from streamcp.engine.keyed import Keyed
-from streamcp.engine.settings import seconds
+from streamcp.engine.sections import seconds
 from streamcp.engine.streams import Streams
 from streamcp.kafka import wire
 from streamcp.kafka.link import Link

@@ -4,7 +4,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 from streamcp.kafka.connection import open_transport, unreachable
 from streamcp.kafka.inbox import Inbox
 from streamcp.kafka.topics import Topics

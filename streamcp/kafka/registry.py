@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from streamcp.engine.errors import Refused, Stopped, Unusable
-from streamcp.engine.settings import Kafka, seconds
+from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.connection import without_secrets
 from streamcp.kafka.transport import Unavailable
 

@@ -11,7 +11,7 @@ import msgspec
 from streamcp.engine.compatibility import shape_of
 from streamcp.engine.controls import KEYS
 from streamcp.engine.errors import Stopped
-from streamcp.engine.settings import seconds
+from streamcp.engine.sections import seconds
 from streamcp.engine.snapshot import Parts
 from streamcp.kafka import positions
 from streamcp.kafka.connection import open_transport

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 
 from streamcp.engine.errors import Stopped, Unusable
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 from streamcp.kafka.avro import Avro
 from streamcp.kafka.registry import Registry
 from streamcp.kafka.transport import Unavailable

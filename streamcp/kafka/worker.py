@@ -8,7 +8,8 @@ import uuid
 
 from streamcp.engine.context import Context
 from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 from streamcp.engine.snapshot import PICKLE
 from streamcp.engine.streams import Streams
 from streamcp.kafka import positions

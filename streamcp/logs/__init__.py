@@ -1,5 +1,1 @@
-"""Reading event logs, and writing results."""
-
-from streamcp.logs.log import Log
-
-__all__ = ["Log"]
+__all__: list[str] = []

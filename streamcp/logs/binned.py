@@ -7,7 +7,7 @@ import numpy as np
 from streamcp.binary.bounds import regret_bound
 from streamcp.binary.losses import LOSSES
 from streamcp.conformal.compiled import Array
-from streamcp.engine.settings import Costs
+from streamcp.engine.sections import Costs
 
 _TAIL = np.array([float(f"{digit}e-{power}") for power in (6, 5, 4, 3) for digit in (1, 2, 5)])
 COSTS = np.concatenate([_TAIL, np.arange(1, 100) / 100, (1 - _TAIL[::-1]).round(6)])

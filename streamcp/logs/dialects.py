@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streamcp.engine import Refused, Settings
 from streamcp.engine.layout import folded
-from streamcp.engine.settings import names
+from streamcp.engine.sections import names
 from streamcp.logs.sniffing import sniffed
 
 SAMPLE_LINES = 200

@@ -5,11 +5,12 @@ from itertools import groupby
 
 from streamcp.engine import Refused, Settings
 from streamcp.engine.layout import Layout
-from streamcp.engine.settings import names, nearest
-from streamcp.engine.values import shown
+from streamcp.engine.sections import names
+from streamcp.engine.values import nearest, shown
 from streamcp.logs.files import LogFile
 
 MOST_NAMES = 10_000
+_MAY_BE_OBJECTS = ("prediction", "feature", "input to monitor", "list to ignore", "type to set")
 
 
 def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str | None, split: bool) -> None:
@@ -28,6 +29,7 @@ def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str
         "Mondrian category": () if mondrian == "label" else names(mondrian),
         "input to monitor": settings.monitor.inputs or (),
         "list to ignore": fields.ignore,
+        "type to set": tuple(fields.types),
     }
     wanted = [(role, name) for role, named in roles.items() for name in named]
     alone = [] if apart else [file for file in files if file.has_header]
@@ -56,6 +58,11 @@ def require_label_fields(file: LogFile, settings: Settings) -> None:
 
 def _refusal(files: Sequence[LogFile], role: str, name: str, seen: tuple[str, ...]) -> Refused:
     where = ", ".join(file.source.name for file in files[:3]) + ", …" * (len(files) > 3)
+    if any(other.startswith(f"{name}.") for other in seen):
+        return Refused(
+            f"{where}: {shown(name)} holds an object, and the {role} must be one value. Name a field inside it, "
+            'with a dot; or if pandas wrote the file, use to_json(orient="records")'
+        )
     return Refused(f"{where}: no field {shown(name)} for the {role}{nearest(name, seen) or _listed(seen)}")
 
 
@@ -67,7 +74,11 @@ def _search(
     for present in (present for file in files for present in file.field_names()):
         if any(name not in seen for name in present):
             layout = Layout(settings, present)
-            wanted = [(role, name) for role, name in wanted if not layout.has(name)]
+            wanted = [
+                (role, name)
+                for role, name in wanted
+                if not (layout.has(name) if role in _MAY_BE_OBJECTS else layout.find(name))
+            ]
             if len(seen) < MOST_NAMES:
                 seen |= dict.fromkeys(present)
         if not wanted:

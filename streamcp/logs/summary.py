@@ -123,7 +123,13 @@ class Summary:
             f"Time runs backwards at {self._steps_back:,} records, so the model learns from their future. "
             "Unless that is the order in which they really came, pass --sort"
         )
-        return [*self.understanding.warnings(), *[backwards] * bool(self._steps_back)]
+        epsilon = max(self.settings.conformal.levels)
+        mixed_up = f"epsilon is the error rate, so most regions miss. For that coverage, use {1 - epsilon:g}"
+        return [
+            *self.understanding.warnings(),
+            *[backwards] * bool(self._steps_back),
+            *[mixed_up] * (epsilon > 0.5),
+        ]
 
     def _stride_hint(self) -> dict[str, Any] | None:
         """One stride serves all keys, so the key that needs the longest decides."""

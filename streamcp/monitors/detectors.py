@@ -25,7 +25,7 @@ from streamcp.monitors.bets import (
 
 HISTORY_LENGTH = 8192
 STATE = np.dtype([("count", "i8"), ("bag_sizes", "i8", 2), ("seed", "i8"), ("threshold", "f8")])
-# One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` is off in warm-up.
+# One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind.
 # `value` is the residual, or without one the score, for explanations.
 EVENT = np.dtype(
     [
@@ -34,10 +34,11 @@ EVENT = np.dtype(
         ("missed", "u2"),
         ("unfilled", "u2"),
         ("cells", "u1", 2),
-        ("judged", "?"),
+        ("judged", "u1"),
     ]
 )
 SCORES, RESIDUALS = 0, 1
+UNJUDGED = -1  # in place of `missed` or `unfilled`, in warm-up
 
 
 def new_detectors(levels: int) -> Array:
@@ -65,7 +66,7 @@ def _seen_by(kind: int, level: int, history: Array, at: int) -> int:
     event = history[at]
     if kind > OVER:
         return int(event.cells[RESIDUALS if kind == BIAS else SCORES])
-    if not event.judged:
+    if not event.judged >> kind & 1:
         return -1
     return int(np.int64(event.missed if kind == UNDER else event.unfilled) >> level & 1)
 
@@ -99,7 +100,7 @@ def _update(
     state, slack = states[0], slack_for(delay)
     at = state.count % len(history)
     event = history[at]
-    event.seq, event.judged = seq, missed >= 0
+    event.seq, event.judged = seq, (missed != UNJUDGED) << UNDER | (unfilled != UNJUDGED) << OVER
     event.value = min(max(error if math.isnan(residual) else residual, -1e38), 1e38)
     event.missed, event.unfilled = max(missed, 0), max(unfilled, 0)
     for bag in range(1 if math.isnan(residual) else 2):
@@ -169,7 +170,7 @@ def update(
 ) -> bool:
     """Take one outcome, and return whether an incident opened or resolved.
 
-    `missed` is -1 for a warm-up region, and `residual` NaN for classes. The coverage detectors allow
+    `residual` is NaN for classes. The coverage detectors allow
     ε to be off by tolerance + slack_for(delay)·√(ε(1 − ε)).
     """
     outcome = (seq, error, residual, missed, unfilled)

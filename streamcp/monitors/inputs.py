@@ -72,7 +72,7 @@ class InputWatch:
         if self._room < 1:
             self._make_room()
         self._room -= 1
-        news = input_bets.update.call(*self._arrays, self._watched, self.sample.rows, row, 1)
+        news = self._bet(row, 1)
         return self._news(seq) if news else []
 
     def knows(self, names: list[str]) -> bool:
@@ -98,14 +98,19 @@ class InputWatch:
                     if self._room < 1:
                         self._make_room()
                     count = min(count, self._room)
-                    arrays = (*self._arrays, self._watched, sample.rows)
-                    count = (news_at := input_bets.update.call(*arrays, sample.size, count)) or count
+                    count = (news_at := self._bet(sample.size, count)) or count
                     self._room -= count
                 sample.size, self.offered, done = sample.size + count, self.offered + count, done + count
                 news += self._news(first_seq + done - 1) if news_at else []
             return news
 
         return catch_up
+
+    def _bet(self, first_row: int, count: int) -> int:
+        states, detectors, columns, anchors, counts = self._arrays
+        return input_bets.update.call(
+            states, detectors, columns, anchors, counts, self._watched, self.sample.rows, first_row, count
+        )
 
     def _news(self, seq: int) -> list[Alert]:
         if self._arrays[1]["news"][0] == FIRED or not self.open:

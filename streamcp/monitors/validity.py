@@ -10,13 +10,17 @@ import numpy as np
 from streamcp.conformal import Batch, Outcome, checks
 from streamcp.conformal.compiled import Array, shared_array
 from streamcp.monitors import detectors
-from streamcp.monitors.alerts import Alert, resolved
+from streamcp.monitors.alerts import Alert
+from streamcp.monitors.batches import columns_of, rows_by_category
 from streamcp.monitors.bets import BET_COUNTS, KINDS
+from streamcp.monitors.detectors import UNJUDGED
 from streamcp.monitors.inputs import InputWatch
 from streamcp.monitors.watch import Watch
 
 INPUT_SHARE = 0.15  # of the false-alarm budget
 MOST_INPUTS = 32
+# Takes the inputs of so many events, which an explanation must have seen, and no more.
+CatchUp = Callable[[int], list[Alert]]
 
 
 class ValidityMonitor:
@@ -33,8 +37,8 @@ class ValidityMonitor:
     events_between_false_alarms
         How many outcomes pass, on average and at least, between alarms when nothing is wrong.
     tolerance
-        How far the error rate may sit from ε without counting as wrong. Late labels need one:
-        "auto" follows the delay seen.
+        How far the error rate may sit from ε without counting as wrong. "auto" is 0 for prompt
+        labels, and grows with the delay seen.
     stride
         Watch every so many outcomes, for errors that overlap in time.
     learning_events
@@ -55,8 +59,9 @@ class ValidityMonitor:
     def __init__(
         self,
         epsilon: checks.Epsilon = 0.1,
+        *,
         events_between_false_alarms: float = 1_000_000,
-        tolerance: float | Literal["auto"] = 0.0,
+        tolerance: float | Literal["auto"] = "auto",
         stride: int = 1,
         learning_events: int = 1000,
         seed: int = 0,
@@ -68,12 +73,11 @@ class ValidityMonitor:
             )
         if tolerance != "auto" and (isinstance(tolerance, str) or not 0 <= tolerance < 1):
             raise ValueError(f'tolerance must be "auto" or a rate from 0 to 1; got {tolerance!r}')
-        if not isinstance(stride, int) or stride < 1:
-            raise ValueError(f"stride must be a whole number, at least 1; got {stride!r}")
+        stride = checks.count("stride", stride)
         self.epsilons = checks.levels(epsilon)
         self._epsilons = shared_array(self.epsilons, "f8")
         self._learning_events = learning_events
-        self._seed = seed
+        self._seed = checks.seed(seed)
         self._watches: dict[Any, Watch] = {}
         self._inputs: InputWatch | None = None
         self._most_inputs = MOST_INPUTS
@@ -107,7 +111,10 @@ class ValidityMonitor:
 
     def update(self, outcome: Outcome) -> list[Alert]:
         """Take one outcome, once, in the order in which labels come. Returns a list, usually empty."""
-        error = outcome.score if outcome.error is None else outcome.error
+        try:
+            error = outcome.score if outcome.error is None else outcome.error
+        except AttributeError:
+            raise checks.wrong_type("the outcome that `observe` returns", outcome) from None
         residual = outcome.residual
         if error != error or residual != residual:
             raise ValueError("an outcome's score and residual cannot be NaN")
@@ -120,9 +127,13 @@ class ValidityMonitor:
         if watch.room < 1:
             watch.make_room(1)
         watch.room -= 1
-        missed = unfilled = -1 if outcome.warming_up else self._mask(outcome.missed) if outcome.missed else 0
+        missed = unfilled = self._mask(outcome.missed) if outcome.missed else 0
         if outcome.rescued:
             unfilled |= self._mask(outcome.rescued)
+        if outcome.warming_up:
+            # Larger ε may be past their warm-up, so a miss counts, unless it is of a class new to them all.
+            issued = len(outcome.prediction.levels if outcome.prediction else self.epsilons)
+            missed, unfilled = UNJUDGED if issued in (1, len(outcome.missed)) else missed, UNJUDGED
         news = detectors.update.call(
             watch.states,
             watch.detectors,
@@ -144,25 +155,21 @@ class ValidityMonitor:
         """Take a calibrator's results over arrays, as if one outcome at a time."""
         return self._run(batch, lambda _: [])
 
-    def _run(self, batch: Batch, catch_up: Callable[[int], list[Alert]]) -> list[Alert]:
-        """`catch_up` takes the inputs of so many events, which an explanation must have seen, and no more."""
+    def _run(self, batch: Batch, catch_up: CatchUp) -> list[Alert]:
         self._require_levels(batch.epsilon)
         if np.isnan(batch.errors).any() or (batch.residuals is not None and np.isnan(batch.residuals).any()):
             raise ValueError("an outcome's score and residual cannot be NaN")
-        watch = self._watches.get(None) or self._new_watch(None, batch.residuals is not None)
-        count, offered = len(batch.errors), watch.offered
-        missed = self._masks(batch, batch.missed)
-        columns = [
-            np.ascontiguousarray(column[-offered % self._stride :: self._stride])
-            for column in (
-                batch.first_seq + np.arange(count),
-                batch.errors,
-                np.full(count, np.nan) if batch.residuals is None or not watch.signed else batch.residuals,
-                missed,
-                missed if batch.rescued is None else missed | self._masks(batch, batch.rescued),
-                batch.delays if self._follows_delay else np.zeros(count),
-            )
-        ]
+        columns, news = columns_of(batch, self.epsilons, self._follows_delay), []
+        for category, rows in rows_by_category(batch).items():
+            watch = self._watches.get(category) or self._new_watch(category, batch.residuals is not None)
+            news += self._run_watch(watch, [column[rows] for column in columns], catch_up)
+        return sorted(news, key=lambda alert: alert.seq)
+
+    def _run_watch(self, watch: Watch, columns: list[Array], catch_up: CatchUp) -> list[Alert]:
+        count, offered, first = len(columns[0]), watch.offered, -watch.offered % self._stride
+        if not watch.signed:
+            columns[2] = np.full(count, np.nan)
+        columns = [np.ascontiguousarray(column[first :: self._stride]) for column in columns]
         watch.make_room(len(columns[0]))
         arrays = (watch.states, watch.detectors, watch.anchors, watch.counts, watch.history, self._epsilons)
         news, taken = [], 0
@@ -171,17 +178,11 @@ class ValidityMonitor:
             taken += detectors.update_until_news(
                 *arrays, seqs, errors, residuals, misses, unfilled, self._tolerance, delays
             )
-            watch.offered = offered + int(columns[0][taken - 1]) - batch.first_seq + 1
-            news += catch_up(watch.offered - offered) + self._news(watch)
+            reached = first + (taken - 1) * self._stride + 1
+            watch.offered = offered + reached
+            news += catch_up(reached) + self._news(watch)
         watch.offered, watch.room = offered + count, 0
         return news
-
-    def _restart(self, seq: int) -> list[Alert]:
-        """Forget all outcomes, and close the open incidents."""
-        closed = [resolved(alert, seq, "restarted") for alert in self.open_incidents]
-        self._watches.clear()
-        self._inputs = None
-        return closed
 
     def _news(self, watch: Watch) -> list[Alert]:
         sample = self._inputs.sample if self._inputs and self._inputs.sample.names else None
@@ -189,8 +190,11 @@ class ValidityMonitor:
 
     def _new_inputs(self) -> InputWatch:
         self._inputs = InputWatch((self._seed + 2**40) % 2**63, self._most_inputs)
-        self._inputs.tune(self._budget / INPUT_SHARE, self._stride, self._chosen)
+        self._tune_inputs(self._inputs)
         return self._inputs
+
+    def _tune_inputs(self, inputs: InputWatch) -> None:
+        inputs.tune(self._budget / INPUT_SHARE, self._stride, self._chosen)
 
     def _tune(
         self,
@@ -203,10 +207,6 @@ class ValidityMonitor:
         self._follows_delay = tolerance == "auto"
         self._tolerance = 0.0 if self._follows_delay else float(tolerance)
         self._stride, self._chosen = stride, inputs
-        if self._inputs:
-            self._inputs.tune(self._budget / INPUT_SHARE, stride, inputs)
-        for watch in self._watches.values():
-            self._set_threshold(watch)
 
     def _set_threshold(self, watch: Watch) -> None:
         # Every bet gets an equal share of the budget. An outcome feeds one category, so each has it whole.
@@ -230,21 +230,3 @@ class ValidityMonitor:
 
     def _mask(self, levels: tuple[float, ...]) -> int:
         return sum([1 << bit for bit, epsilon in enumerate(self.epsilons) if epsilon in levels])
-
-    def _masks(self, batch: Batch, flags: Array) -> Array:
-        masks = np.zeros(len(flags), np.int64)
-        for bit, epsilon in enumerate(self.epsilons):
-            masks |= flags[:, batch.epsilon.index(epsilon)].astype(np.int64) << bit
-        masks[batch.warming_up] = -1
-        return masks
-
-    def _state(self) -> Any:
-        return [[watch.state() for watch in self._watches.values()], self._inputs and self._inputs.state()]
-
-    def _restore(self, state: Any) -> None:
-        watches, inputs = state or ([], None)
-        self._watches = {watch.category: watch for watch in map(Watch.restore, watches)}
-        if inputs:
-            self._new_inputs().restore(inputs)
-        for watch in self._watches.values():
-            self._set_threshold(watch)

@@ -120,5 +120,5 @@ class Watch:
 
 
 def _miss_rate(events: Array, kind: int, level: int) -> float:
-    misses = events["missed" if kind == UNDER else "unfilled"][events["judged"]]
+    misses = events["missed" if kind == UNDER else "unfilled"][events["judged"] >> int(kind) & 1 > 0]
     return float((misses >> int(level) & 1).mean())

@@ -4,7 +4,8 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 from streamcp.kafka.status import Commit, Status
 from streamcp.monitors import Alert
 from streamcp.ops.health import Health

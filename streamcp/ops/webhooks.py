@@ -15,7 +15,8 @@ import msgspec
 from msgspec import structs
 
 from streamcp.engine.events import ALERTS
-from streamcp.engine.settings import Settings, seconds
+from streamcp.engine.sections import seconds
+from streamcp.engine.settings import Settings
 from streamcp.kafka.link import Link, connect
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.topics import Topics

@@ -9,7 +9,7 @@ import jinja2
 import msgspec
 import numpy as np
 
-from streamcp.engine.settings import names
+from streamcp.engine.sections import names
 from streamcp.logs.summary import Summary
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector

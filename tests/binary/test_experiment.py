@@ -15,9 +15,9 @@ from streamcp.binary import (
     Experiment,
     ProperLoss,
     RocCurve,
-    divergence_of,
-    loss_of,
 )
+from streamcp.binary.divergences import divergence_of
+from streamcp.binary.losses import loss_of
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 PAIRS = {name: case for name, case in REFERENCE["divergences"].items() if isinstance(case, dict)}

@@ -71,3 +71,31 @@ def test_a_terminal_without_a_keys_letters_is_no_crash(replay, monkeypatch):
     monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert replay("log.csv", "--target", "y", "--key", "k").status == 0
     assert b"Z?rich" in terminal.buffer.getvalue()
+
+
+@pytest.mark.parametrize("more", [[], ["--overwrite"]])
+def test_a_state_file_replaces_nothing_but_a_state_file(replay, more):
+    Path("log.csv").write_text("x,y\n1,2\n")
+    run = replay("log.csv", "--target", "y", "--save-state", "log.csv", *more)
+    assert (run.status, "not a state file" in run.err, Path("log.csv").read_text()) == (2, True, "x,y\n1,2\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "status", "said"),
+    [
+        ('{"x":{"0":1,"1":2},"y":{"0":3,"1":4}}', [], 2, 'to_json(orient="records")'),
+        ("x,y\n1,2\n", ["--set", "fields.types.xx=category"], 2, 'no field "xx"'),
+        ("id,x,y\n1,1,2\n", ["--set", "labels.mode=joined"], 0, "Nothing was predicted"),
+        ("x,y\n1,2\n", ["--epsilon", "0.9"], 0, "For that coverage, use 0.1"),
+        (
+            "x,y\n1,2\n",
+            ["--epsilon", "0.1,0.001", "--key", "x"],
+            0,
+            "At 0.1% it takes 999 labels in each key.",
+        ),
+    ],
+)
+def test_a_run_that_can_show_nothing_says_why(replay, content, words, status, said):
+    Path("log").write_text(content)
+    run = replay("log", "--target", "y", *words)
+    assert (run.status, said in run.out + run.err) == (status, True)

@@ -147,3 +147,11 @@ def test_rows_that_are_rejected_twice_do_not_make_a_majority(replay):
     Path("log.csv").write_text("id,y\n" + "".join(f"{n % 6},1\n" for n in range(10)))
     run = replay("log.csv", "--target", "y", "--delay", "1")
     assert (run.status, run.summary["rejected_by_reason"]) == (0, {"duplicate": 8})
+
+
+def test_overlap_is_measured_for_the_first_keys_only(replay, monkeypatch):
+    monkeypatch.setattr("streamcp.logs.summary.MOST_OVERLAPS", 2)
+    Path("log").write_text("k,p,y\n" + "".join(f"{row % 3},0,{row}\n" for row in range(900)))
+    assert (
+        replay("log", "--target", "y", "--prediction", "p", "--key", "k").summary["stride_hint"]["keys"] == 2
+    )

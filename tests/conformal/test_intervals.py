@@ -16,7 +16,7 @@ both_methods = pytest.mark.parametrize("calibration", ["adaptive", "window"])
 @pytest.mark.parametrize("delay", [0, 7, 1000])
 def test_single_calls_equal_the_batch_call(calibration, delay):
     points, labels = default_rng(0).normal(size=(2, 600)).round(1)
-    single, batched = (RegressionCalibrator([0.1, 0.3], calibration, window=50) for _ in range(2))
+    single, batched = (RegressionCalibrator([0.1, 0.3], calibration=calibration, window=50) for _ in range(2))
     outcomes, batch = one_by_one(single, points, labels, delay), batched.run(points, labels, delay=delay)
     for at, outcome in enumerate(outcomes):
         assert [region.lower for region in outcome.prediction.levels] == batch.lower[at].tolist()
@@ -29,7 +29,10 @@ def test_single_calls_equal_the_batch_call(calibration, delay):
 
 @pytest.mark.parametrize(("epsilon", "window"), [("0.1", 9), ("0.29", 99), ("0.05", 70), ("0.5", 1)])
 def test_window_equals_its_definition(epsilon, window):
-    calibrator, scores = RegressionCalibrator(float(epsilon), "window", window, smoothed=False), []
+    calibrator, scores = (
+        RegressionCalibrator(float(epsilon), calibration="window", window=window, smoothed=False),
+        [],
+    )
     for y in default_rng(1).normal(size=400).round(2).tolist():
         kept = sorted(scores[-window:])
         rank = math.ceil((1 - Fraction(epsilon)) * (len(kept) + 1))
@@ -50,7 +53,7 @@ def test_smoothed_p_values_are_uniform_despite_ties():
 @both_methods
 def test_levels_nest_and_keep_their_rates(calibration):
     labels = default_rng(3).standard_t(3, 30_000)
-    batch = RegressionCalibrator([0.1, 0.05, 0.3], calibration).run(np.zeros(len(labels)), labels)
+    batch = RegressionCalibrator([0.1, 0.05, 0.3], calibration=calibration).run(np.zeros(len(labels)), labels)
     for inner, outer in ((2, 0), (0, 1)):
         assert (batch.lower[:, outer] <= batch.lower[:, inner]).all()
         assert (batch.upper[:, outer] >= batch.upper[:, inner]).all()
@@ -60,13 +63,15 @@ def test_levels_nest_and_keep_their_rates(calibration):
 
 @both_methods
 def test_lower_never_passes_upper(calibration):
-    batch = RegressionCalibrator([0.1, 0.5, 0.9], calibration).run(np.zeros(400), [5, 0, 0, 0] * 100)
+    batch = RegressionCalibrator([0.1, 0.5, 0.9], calibration=calibration).run(
+        np.zeros(400), [5, 0, 0, 0] * 100
+    )
     assert (batch.lower <= batch.upper).all()
 
 
 @both_methods
 def test_eight_scores_are_too_few_and_nine_enough(calibration):
-    calibrator = RegressionCalibrator(0.1, calibration)
+    calibrator = RegressionCalibrator(0.1, calibration=calibration)
     calibrator.run(np.zeros(8), np.arange(8))
     early = calibrator.predict_region(0.0)
     assert early.warming_up and early.region.unbounded and 1e99 in early.region
@@ -77,7 +82,7 @@ def test_eight_scores_are_too_few_and_nine_enough(calibration):
 
 @both_methods
 def test_an_unseen_category_is_unbounded(calibration):
-    calibrator = RegressionCalibrator(0.1, calibration)
+    calibrator = RegressionCalibrator(0.1, calibration=calibration)
     for y in range(20):
         calibrator.observe(calibrator.predict_region(0.0, category="old"), y)
     assert not calibrator.predict_region(0.0, category="old").warming_up

@@ -26,7 +26,10 @@ def test_single_calls_equal_the_batch_call(calibration, score, mondrian, delay):
     table, classes = table.round(1), ["c", "a", "b"]
     labels = [classes[number] for number in numbers]
     single, batched = (
-        ClassificationCalibrator([0.1, 0.6], calibration, 40, score=score, mondrian=mondrian) for _ in "ab"
+        ClassificationCalibrator(
+            [0.1, 0.6], calibration=calibration, window=40, score=score, mondrian=mondrian
+        )
+        for _ in "ab"
     )
     outcomes = one_by_one(single, [dict(zip(classes, row, strict=True)) for row in table], labels, delay)
     batch = batched.run(table, labels, classes=classes, delay=delay)
@@ -43,7 +46,7 @@ def test_single_calls_equal_the_batch_call(calibration, score, mondrian, delay):
 @both_methods
 @both_scores
 def test_levels_nest_and_keep_their_rates(calibration, score):
-    calibrator = ClassificationCalibrator([0.2, 0.05], calibration, score=score, allow_empty=True)
+    calibrator = ClassificationCalibrator([0.2, 0.05], calibration=calibration, score=score, allow_empty=True)
     batch = calibrator.run(*honest(20_000))
     assert (batch.sets[:, 0] <= batch.sets[:, 1]).all()
     assert batch.missed.mean(axis=0) == pytest.approx(batch.epsilon, abs=0.005)
@@ -57,7 +60,10 @@ def test_the_two_scores():
 
 
 def test_window_sets_equal_their_definition():
-    calibrator, scores = ClassificationCalibrator(0.2, "window", 30, smoothed=False, allow_empty=True), []
+    calibrator, scores = (
+        ClassificationCalibrator(0.2, calibration="window", window=30, smoothed=False, allow_empty=True),
+        [],
+    )
     for row, y in zip(*honest(300), strict=True):
         chances, kept = dict(enumerate(row.round(1).tolist())), scores[-30:]
         expected = {
@@ -78,7 +84,9 @@ def test_mondrian_by_label_protects_a_rare_class(calibration):
     table, labels = honest(30_000, (10, 0.5))
     rare = np.array(labels) == 1
     pooled, split = (
-        ClassificationCalibrator(0.1, calibration, mondrian=mondrian, allow_empty=True).run(table, labels)
+        ClassificationCalibrator(0.1, calibration=calibration, mondrian=mondrian, allow_empty=True).run(
+            table, labels
+        )
         for mondrian in (None, "label")
     )
     assert pooled.missed[rare].mean() > 0.5
@@ -88,7 +96,7 @@ def test_mondrian_by_label_protects_a_rare_class(calibration):
 @both_methods
 @pytest.mark.parametrize("mondrian", [None, "label"])
 def test_a_new_class_is_a_miss_and_then_known(calibration, mondrian):
-    calibrator = ClassificationCalibrator(0.1, calibration, mondrian=mondrian)
+    calibrator = ClassificationCalibrator(0.1, calibration=calibration, mondrian=mondrian)
     calibrator.run(*honest(1000))
     chances = {0: 0.6, 1: 0.3, 2: 0.1}
     assert calibrator.observe(calibrator.predict_region(chances), "new").missed == (0.1,)
@@ -101,7 +109,7 @@ def test_a_new_class_is_a_miss_and_then_known(calibration, mondrian):
 @both_scores
 @pytest.mark.parametrize("smoothed", [True, False])
 def test_ties_do_not_fill_the_set(calibration, score, smoothed):
-    calibrator = ClassificationCalibrator(0.1, calibration, smoothed=smoothed, score=score)
+    calibrator = ClassificationCalibrator(0.1, calibration=calibration, smoothed=smoothed, score=score)
     batch = calibrator.run([[1, 0, 0]] * 1000, [0] * 1000)
     assert (batch.sets[200:, 0] == [True, False, False]).all()
 
@@ -118,7 +126,9 @@ def test_an_empty_set_gets_the_likeliest_class_and_a_good_model_does_not_look_ov
 def test_adaptive_sets_hold_the_rate_while_a_model_decays():
     sure = np.linspace(0.99, 0.6, 5000) + default_rng(1).normal(0, 0.002, 5000)
     inputs, labels = [{"a": chance, "b": 1 - chance} for chance in sure], ["a"] * 5000
-    calibrators = (ClassificationCalibrator(0.1, way, allow_empty=True) for way in ("adaptive", "window"))
+    calibrators = (
+        ClassificationCalibrator(0.1, calibration=way, allow_empty=True) for way in ("adaptive", "window")
+    )
     adaptive, window = (error_rate(one_by_one(calibrator, inputs, labels)) for calibrator in calibrators)
     assert adaptive < 0.12 < 0.5 < window
 

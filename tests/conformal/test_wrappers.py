@@ -75,7 +75,11 @@ def test_nan_is_a_missing_feature_and_no_label():
 
 def test_mondrian_by_field_holds_the_rate_in_each_category():
     def noisy_rate(mondrian):
-        rng, model, noisy = default_rng(0), ConformalRegressor(Echo(), 0.1, "window", mondrian=mondrian), []
+        rng, model, noisy = (
+            default_rng(0),
+            ConformalRegressor(Echo(), 0.1, calibration="window", mondrian=mondrian),
+            [],
+        )
         for step in range(8000):
             model.model.last, spread = 0.0, 1 if step % 4 else 10
             outcome = model.observe(model.predict_region({"spread": spread}), rng.normal(0, spread))

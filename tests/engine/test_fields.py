@@ -1,7 +1,10 @@
 """How a record's fields are read, and what the events say of them."""
 
+from datetime import datetime, timedelta, timezone
+
 import pytest
 
+from streamcp.engine import Engine, Record, Settings
 from tests.engine.driving import Pipeline
 
 CLASSES = {"task": "classification"}
@@ -81,3 +84,14 @@ def test_an_unseen_mondrian_category_is_warming_up():
     pipeline = Pipeline(conformal={"mondrian": "shop"})
     pipeline.send(*({"shop": "mall", "y": n % 3} for n in range(20)), {"shop": "web"})
     assert [event["warming_up"] for event in pipeline.predictions[-2:]] == [False, True]
+
+
+class Timestamp(datetime):
+    """As pandas has."""
+
+
+@pytest.mark.parametrize("kind", [datetime, Timestamp])
+def test_a_time_may_be_a_datetime(kind):
+    engine = Engine(Settings.from_dict({"fields": {"target": "y", "time": "at"}}))
+    (output,) = engine.handle(Record("0", {"at": kind(2020, 1, 2, 3, tzinfo=timezone(timedelta(hours=1)))}))
+    assert b'"time":"2020-01-02T02:00:00Z"' in output.to_json()

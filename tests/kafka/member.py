@@ -7,7 +7,7 @@ import json
 import select
 import sys
 
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.connection import open_transport
 from streamcp.kafka.transactions import Transactions
 from streamcp.kafka.transport import Partition, Unavailable

@@ -16,7 +16,7 @@ import kafka
 import pytest
 
 from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.connection import open_transport
 from streamcp.kafka.inbox import Inbox
 from streamcp.kafka.membership import Membership

@@ -3,7 +3,7 @@ import threading
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.confluent_client.connector import Connector
 from streamcp.kafka.confluent_client.producer import ConfluentProducer
 from streamcp.kafka.transport import Unavailable

@@ -14,7 +14,8 @@ import zstandard
 from streamcp.engine import Refused, Settings
 from streamcp.engine.reading import Reader
 from streamcp.engine.records import LABEL
-from streamcp.logs import Log, json_array
+from streamcp.logs import json_array
+from streamcp.logs.log import Log
 
 ROWS = [{"x": 'é "],{\\', "y": 1.5}, {"x": "007", "y": 2}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from streamcp.engine import Refused, Settings
-from streamcp.logs import Log
+from streamcp.logs.log import Log
 
 CSV = "x,y\n007,1.50\nb,2\n"
 ROWS = [{"x": "007", "y": "1.50"}, {"x": "b", "y": "2"}]

@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.random import default_rng
 
 from benchmarks.monitors import CHANGES, NULLS, behind_batches, fired, fixed_interval, missing_at
 from streamcp import ClassificationCalibrator, Outcome, RegressionCalibrator, ValidityMonitor
+from streamcp.engine import Settings
+from streamcp.engine.key_monitor import KeyMonitor
 from tests.conformal.driving import one_by_one
 
 
@@ -44,9 +47,9 @@ def test_single_calls_equal_the_batch_call(task, delay, tolerance, stride):
 
 def test_a_snapshot_in_an_open_incident_changes_no_alert():
     residuals = steps((2000, 1), (1000, 2), (6000, 1))
-    first, second = ValidityMonitor(), ValidityMonitor()
+    first, second = KeyMonitor(Settings(), seed=0), KeyMonitor(Settings(), seed=0)
     alerts = first.run(fixed_interval(residuals[:2500]))
-    second._restore(msgspec.msgpack.decode(msgspec.msgpack.encode(first._state())))
+    second.restore(msgspec.msgpack.decode(msgspec.msgpack.encode(first.state())))
     assert second.open_incidents
     assert alerts + second.run(fixed_interval(residuals[2500:], 2500)) == watched(residuals)
 
@@ -163,3 +166,37 @@ def test_nan_and_unwatched_levels_are_refused():
         watched(np.array([math.nan]))
     with pytest.raises(ValueError, match="watches epsilon"):
         watched(np.zeros(1), epsilon=0.05)
+
+
+def test_a_level_that_is_warming_up_does_not_silence_the_others():
+    labels, levels = steps((450, 1), (450, 10)), [0.1, 0.001]
+    make = partial(RegressionCalibrator, levels, calibration="window")
+    monitor, batch = ValidityMonitor(levels), make().run(np.zeros(900), labels)
+    alerts = [
+        alert for outcome in one_by_one(make(), np.zeros(900), labels) for alert in monitor.update(outcome)
+    ]
+    assert batch.warming_up.all()
+    assert [(alert.kind, alert.epsilon) for alert in alerts if alert.epsilon] == [("under_coverage", 0.1)]
+    assert ValidityMonitor(levels).run(batch) == alerts
+
+
+@pytest.mark.parametrize("levels", [[0.1], [0.1, 0.05]])
+def test_late_labels_of_a_new_class_are_no_lapse(levels):
+    calibrator, monitor = ClassificationCalibrator(levels, mondrian="label"), ValidityMonitor(levels)
+    one_by_one(calibrator, [{"old": chance} for chance in default_rng(0).random(200)], ["old"] * 200)
+    outcomes = one_by_one(calibrator, [{"old": 1.0}] * 50, ["new"] * 50, delay=50)
+    assert all(outcome.missed == tuple(levels) for outcome in outcomes)
+    assert [alert for outcome in outcomes for alert in monitor.update(outcome)] == []
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_the_batch_call_watches_each_label_apart(stride):
+    rng, make = default_rng(0), partial(ClassificationCalibrator, calibration="window", mondrian="label")
+    labels = (rng.random(6000) < 0.1).astype(int)
+    own = rng.beta(np.where((labels == 1) & (np.arange(6000) > 4000), 1, 8), 2)
+    ones = np.where(labels == 1, own, 1 - own)
+    table, single = np.column_stack([1 - ones, ones]), ValidityMonitor(stride=stride)
+    outcomes = one_by_one(make(), [dict(enumerate(row)) for row in table.tolist()], labels.tolist())
+    alerts = [alert for outcome in outcomes for alert in single.update(outcome)]
+    assert ("under_coverage", 1) in [(alert.kind, alert.category) for alert in alerts]
+    assert ValidityMonitor(stride=stride).run(make().run(table, labels)) == alerts

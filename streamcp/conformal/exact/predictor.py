@@ -7,11 +7,20 @@ from typing import Any
 import msgspec
 
 from streamcp.conformal import checks
+from streamcp.conformal.calibrator import A_PREDICTION, NOT_OURS
 from streamcp.conformal.compiled import DRAW_TIE, uniform
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.tracker import track_delay
 
 FORMAT = 1
+
+
+def _features(x: dict[Any, Any] | None) -> dict[Any, Any]:
+    return {} if x is None else checks.features(x)
+
+
+def _category(category: Any) -> Any:
+    return None if checks.is_missing(category) else category
 
 
 class ExactPredictor:
@@ -20,12 +29,10 @@ class ExactPredictor:
     def __init__(
         self, epsilon: checks.Epsilon = 0.1, *, window: int = 10_000, smoothed: bool = True, seed: int = 0
     ) -> None:
-        if not isinstance(window, int) or window < 1:
-            raise ValueError(f"window must be a whole number of examples, at least 1; got {window!r}")
         self.epsilons = checks.levels(epsilon)
-        self.window = window
+        self.window = checks.count("window", window)
         self.smoothed = smoothed
-        self.seed = seed % 2**63
+        self.seed = checks.seed(seed)
         self.labels_seen = 0
         self._delay, self._prompt_run = 0.0, 0
 
@@ -34,7 +41,7 @@ class ExactPredictor:
     ) -> Prediction[Any]:
         """Predict, and change nothing. With `category`, the error rate holds within each of its values."""
         seq = self.labels_seen if seq is None else seq
-        prediction = self._predict(checks.features(x or {}), category, seq, self._tie_share(seq))
+        prediction = self._predict(_features(x), _category(category), seq, self._tie_share(seq))
         return msgspec.structs.replace(prediction, ticket=self.labels_seen.to_bytes(8))
 
     def p_value(
@@ -42,13 +49,15 @@ class ExactPredictor:
     ) -> float:
         """How well a label would conform to the examples known now. Changes nothing."""
         tie_share = self._tie_share(self.labels_seen if seq is None else seq)
-        return self._rank(checks.features(x or {}), self._checked(y), category, tie_share)[1]
+        return self._rank(_features(x), self._checked(y), _category(category), tie_share)[1]
 
     def observe(self, prediction: Prediction[Any], y: Any) -> Outcome:
         """Judge the regions that were issued, rank the example among those known now, and learn it."""
+        if not isinstance(prediction, Prediction):
+            raise checks.wrong_type(A_PREDICTION, prediction)
         x, y, category = prediction.x or {}, self._checked(y), prediction.category
         if len(prediction.ticket) != 8 or tuple(prediction.regions) != self.epsilons:
-            raise ValueError("this prediction was issued by a predictor with other settings")
+            raise ValueError(NOT_OURS)
         score, p_value = self._rank(x, y, category, self._tie_share(prediction.seq))
         self._learn(x, y, category)
         late = max(0, self.labels_seen - int.from_bytes(prediction.ticket))
@@ -64,14 +73,14 @@ class ExactPredictor:
             self._category_of(y, category),
             max(self._delay, self._window_as_delay()),
             y - prediction.point if self._regresses else None,
-            error=1.0
-            - p_value,  # raw scores shrink as the history grows, which a monitor would take for change
+            # Raw scores shrink as the history grows, which a monitor would take for change.
+            error=1.0 - p_value,
             prediction=prediction,
         )
 
     def learn_one(self, x: dict[Any, Any] | None, y: Any, /, *, category: Any = None) -> None:
         """Learn an example without predicting it."""
-        self._learn(checks.features(x or {}), self._checked(y), category)
+        self._learn(_features(x), self._checked(y), _category(category))
         self.labels_seen += 1
 
     def snapshot(self) -> bytes:
@@ -118,11 +127,7 @@ class ExactPredictor:
     _regresses = False
 
     def _checked(self, y: Any) -> Any:
-        if self._regresses:
-            return checks.number("the label", y)
-        if y is None or y != y:
-            raise ValueError(f"the label must be a class; got {y!r}")
-        return y
+        return checks.number("the label", y) if self._regresses else checks.label(y)
 
     def _category_of(self, y: Any, category: Any) -> Any:
         """The group within which an example is ranked, as an outcome names it."""

@@ -1,6 +1,6 @@
 """The transport on confluent-kafka."""
 
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.confluent_client.admin import ConfluentAdmin
 from streamcp.kafka.confluent_client.group import ConfluentGroup
 from streamcp.kafka.confluent_client.producer import ConfluentProducer

@@ -8,7 +8,7 @@ from typing import Any
 import confluent_kafka.admin
 from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
 
-from streamcp.engine.settings import Kafka, seconds
+from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.confluent_client.connector import Connector
 from streamcp.kafka.transport import Edge, Partition, Unavailable
 

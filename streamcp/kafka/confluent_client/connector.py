@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka import connection
 from streamcp.kafka.transport import OutOfRange, Unavailable
 

@@ -6,7 +6,7 @@ from typing import Any
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from streamcp.engine.errors import Stopped
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.confluent_client.connector import Connector
 from streamcp.kafka.connection import milliseconds
 from streamcp.kafka.transport import Grant, Tenures

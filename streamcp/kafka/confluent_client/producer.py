@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, Producer, TopicPartition
 
-from streamcp.engine.settings import Kafka, seconds
+from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.confluent_client.connector import Connector
 from streamcp.kafka.connection import milliseconds
 from streamcp.kafka.transport import LARGEST_MESSAGE, Outgoing, Partition

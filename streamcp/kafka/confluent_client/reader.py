@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from streamcp.engine.settings import Kafka, seconds
+from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.confluent_client.connector import Connector
 from streamcp.kafka.transport import Message, OutOfRange, Partition
 

@@ -1,6 +1,6 @@
 """The transport on kafka-python."""
 
-from streamcp.engine.settings import Kafka
+from streamcp.engine.sections import Kafka
 from streamcp.kafka.python_client.admin import PythonAdmin
 from streamcp.kafka.python_client.connector import Connector
 from streamcp.kafka.python_client.group import PythonGroup

@@ -9,7 +9,8 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 
 from streamcp.engine.errors import Refused
-from streamcp.engine.settings import Kafka, nearest
+from streamcp.engine.sections import Kafka
+from streamcp.engine.values import nearest
 from streamcp.kafka import connection
 from streamcp.kafka.connection import milliseconds
 from streamcp.kafka.transport import OutOfRange, Unavailable

@@ -6,7 +6,7 @@ from typing import Any
 from kafka import KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.errors import KafkaError
 
-from streamcp.engine.settings import seconds
+from streamcp.engine.sections import seconds
 from streamcp.kafka.connection import milliseconds
 from streamcp.kafka.python_client.connector import Connector
 from streamcp.kafka.transport import LARGEST_MESSAGE, Headers, Outgoing, Partition

@@ -1,0 +1,72 @@
+"""Settings that are each of the right type, and still cannot work."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from streamcp.engine.sections import names, seconds
+from streamcp.engine.values import as_text
+
+if TYPE_CHECKING:
+    from streamcp.engine.settings import Settings
+
+
+def _cost_conflicts(settings: "Settings") -> Iterator[str]:
+    costs = settings.costs
+    if costs.false_positive is None and costs.false_negative is None:
+        return
+    both = "costs.false_positive and costs.false_negative"
+    if costs.false_negative is None:
+        yield "costs.false_positive needs costs.false_negative: a decision weighs one against the other"
+    if costs.false_positive is None:
+        yield "costs.false_negative needs costs.false_positive: a decision weighs one against the other"
+    if not settings.classifies:
+        yield f'{both} need model.task = "classification"'
+    if settings.exact:
+        yield f'{both} need probabilities, which model.kind = "{settings.model.kind}" does not give'
+    if (threshold := costs.threshold) is not None and not 1e-12 < threshold < 1 - 1e-12:
+        yield f"{both} must be within a factor of 1e12 of each other"
+
+
+def conflicts(settings: "Settings") -> Iterator[str]:
+    fields, labels, kafka = settings.fields, settings.labels, settings.kafka
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", settings.name):
+        yield "setting name: it names topics, so use up to 200 letters, digits, dots, dashes and underscores"
+    if not fields.target:
+        yield "no target: name the field to predict with --target or fields.target"
+    if fields.target in (*(fields.features or ()), *names(fields.key), *names(fields.id), fields.prediction):
+        yield f"fields.target: {fields.target} cannot also be a feature, key, id or prediction"
+    if settings.conformal.mondrian == fields.target != "label":
+        yield 'conformal.mondrian: the target is not known when predicting; for each class, write "label"'
+    if settings.conformal.mondrian == "label" and not settings.classifies:
+        yield 'conformal.mondrian = "label" needs model.task = "classification"; for regression, name a field'
+    if fields.prediction and settings.model.kind != "linear":
+        yield "model.kind and fields.prediction exclude each other: a supplied prediction needs no model"
+    if (negative := settings.model.negative) is not None:
+        positives = ("1", "true") if settings.model.positive is None else (as_text(settings.model.positive),)
+        if as_text(negative) in positives:
+            yield f'model.negative: "{as_text(negative)}" is the positive class too; set model.positive'
+    if settings.classifies and settings.model.kind in ("ridge", "gaussian"):
+        yield f'model.kind = "{settings.model.kind}" predicts numbers; the exact predictor for classes is "knn"'
+    if settings.model.k != 1 and not (settings.classifies and settings.model.kind == "knn"):
+        yield 'model.k is for model.kind = "knn" with classes; for numbers, knn takes the one nearest'
+    yield from _cost_conflicts(settings)
+    if labels.wait is not None and fields.time is None:
+        yield "labels.wait is measured in event time, so it needs fields.time"
+    if labels.wait is None and (labels.default is not None or labels.in_order):
+        yield "labels.default and labels.in_order need labels.wait, to say when a label is not coming"
+    if labels.id and len(names(labels.id)) != max(1, len(names(fields.id))):
+        yield "labels.id must name as many fields as fields.id, in the same order"
+    if (idle := settings.limits.key_idle) is not None:
+        if fields.time is None:
+            yield "limits.key_idle is measured in event time, so it needs fields.time"
+        if labels.wait is not None and seconds(idle) < seconds(labels.wait):
+            yield "limits.key_idle cannot be shorter than labels.wait: a key would go while its labels may yet come"
+    listen = re.fullmatch(r"[\w.-]+:(\d{1,5})", settings.ops.listen or "host:0", re.ASCII)
+    if not listen or int(listen[1]) > 65535:
+        yield 'ops.listen: expected a host and a port, such as "127.0.0.1:9464"'
+    for name in ("webhook", "slack"):
+        if (url := getattr(settings.alerts, name)) and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", url):
+            yield f"alerts.{name}: expected an http or https address, without spaces or a user name"
+    if kafka.sasl and (kafka.username is None or kafka.password is None):
+        yield 'kafka.sasl needs kafka.username and kafka.password, such as password = "${KAFKA_PASSWORD}"'

@@ -1,0 +1,57 @@
+"""One key's monitor. Beyond the library's, it can be retuned, restarted and saved."""
+
+from typing import Any
+
+from streamcp.conformal import Batch
+from streamcp.conformal.compiled import Array
+from streamcp.engine.settings import Settings
+from streamcp.monitors import Alert, ValidityMonitor
+from streamcp.monitors.alerts import resolved
+from streamcp.monitors.watch import Watch
+
+
+class KeyMonitor(ValidityMonitor):
+    def __init__(self, settings: Settings, seed: int) -> None:
+        supplied = bool(settings.fields.prediction)
+        super().__init__(settings.conformal.levels, learning_events=0 if supplied else 1000, seed=seed)
+        self._samples_outcomes = False  # `watch_inputs` gets them sooner, and without lags
+        self._most_inputs += supplied
+
+    def retune(self, settings: Settings) -> None:
+        monitor = settings.monitor
+        self._tune(monitor.events_between_false_alarms, monitor.tolerance, monitor.stride, monitor.inputs)
+        if self._inputs:
+            self._tune_inputs(self._inputs)
+        for watch in self._watches.values():
+            self._set_threshold(watch)
+
+    def watch_inputs(self, x: dict[str, Any], seq: int) -> list[Alert]:
+        """`update_inputs`, for values that have been checked."""
+        return (self._inputs or self._new_inputs()).update(x, seq)
+
+    def knows(self, names: list[str]) -> bool:
+        """Whether `run_with_inputs` can take these inputs."""
+        return not names or bool(self._inputs and self._inputs.knows(names))
+
+    def run_with_inputs(self, batch: Batch, names: list[str], values: Array) -> list[Alert]:
+        if not (names and self._inputs):
+            return self.run(batch)
+        return self._run(batch, self._inputs.runner(names, values, batch.first_seq))
+
+    def restart(self, seq: int) -> list[Alert]:
+        """Forget all outcomes, and close the open incidents."""
+        closed = [resolved(alert, seq, "restarted") for alert in self.open_incidents]
+        self._watches.clear()
+        self._inputs = None
+        return closed
+
+    def state(self) -> Any:
+        return [[watch.state() for watch in self._watches.values()], self._inputs and self._inputs.state()]
+
+    def restore(self, state: Any) -> None:
+        watches, inputs = state or ([], None)
+        self._watches = {watch.category: watch for watch in map(Watch.restore, watches)}
+        if inputs:
+            self._new_inputs().restore(inputs)
+        for watch in self._watches.values():
+            self._set_threshold(watch)
