@@ -16,6 +16,7 @@ from streamcp.kafka import positions
 from streamcp.kafka.intake import Intake
 from streamcp.kafka.link import Link, connect, state_key
 from streamcp.kafka.membership import Membership
+from streamcp.kafka.pace import Pace
 from streamcp.kafka.shards import Shards
 from streamcp.kafka.status import Commit, Observer, Survey
 from streamcp.kafka.transactions import InDoubt, Transactions
@@ -57,8 +58,8 @@ class Worker:
         self._survey = Survey(link, self.shards, self.intake)
         self._membership = membership
         self._transactions = transactions
-        self._interval = seconds(link.settings.kafka.commit_interval)
-        self._commit_at = self._checked_at = self._report_at = time.monotonic()
+        self._pace = Pace(seconds(link.settings.kafka.commit_interval))
+        self._checked_at = self._report_at = time.monotonic()
         self._failing_since: float | None = None
         self._tombstones_reported = 0
         self._busy = False
@@ -83,7 +84,7 @@ class Worker:
     def _turn(self, patience: float, stopping: bool) -> bool:
         """Return whether it committed. After a failed commit, nothing more is read until one succeeds."""
         try:
-            if stopping or time.monotonic() >= self._commit_at:
+            if stopping or not self._pace.time_left:
                 return self._commit(stopping, patience)
             self._work()
         except Unavailable as error:
@@ -104,17 +105,15 @@ class Worker:
     def _work(self) -> None:
         lanes = [lane for shard in self.shards.ready.values() for lane in shard.lanes]
         if not any(lane.queue for lane in lanes):
-            self._link.inbox.poll(
-                0.0 if self._busy else min(max(self._commit_at - time.monotonic(), 0.0), 0.1)
-            )
+            self._link.inbox.poll(0.0 if self._busy else min(self._pace.time_left, 0.1))
         elif self.shards.restoring:
             self._link.inbox.poll(0.0)  # or a restore would wait for the other shards' backlogs
         self.intake.work()
-        self._busy = self.shards.advance_restores(time.monotonic() + self._interval / 2)
+        self._busy = self.shards.advance_restores(time.monotonic() + self._pace.interval / 2)
         while lanes := [lane for lane in lanes if lane.queue]:
             oldest = min(lanes, key=lambda lane: lane.queue[0].timestamp)
             oldest.take(oldest.queue.popleft())
-            if time.monotonic() >= self._commit_at:
+            if not self._pace.goes_on(sum(len(lane.queue) for lane in lanes)):
                 return
 
     def _commit(self, stopping: bool, patience: float) -> bool:
@@ -131,7 +130,7 @@ class Worker:
         self.intake.pass_gaps()
         messages: list[Outgoing] = list(self.intake.messages())
         offsets: dict[Partition, int] = {}
-        cursors, deadline = [], time.monotonic() + (1.0 if stopping else self._interval / 2)
+        cursors, deadline = [], time.monotonic() + (1.0 if stopping else self._pace.interval / 2)
         for number, shard in self.shards.ready.items():
             shard.pass_gaps()
             shard.take_snapshots(stopping, deadline)
@@ -153,9 +152,9 @@ class Worker:
         self._observer.committed(done)
         if status := self._survey.take_if_due():
             self._observer.surveyed(status)
-        self._failing_since, now = None, time.monotonic()
-        self._commit_at = max(started + self._interval, now + self._interval / 2)
-        if now >= self._report_at:
+        self._failing_since = None
+        self._pace.committed(started)
+        if time.monotonic() >= self._report_at:
             self._report()
         return True
 
@@ -170,6 +169,6 @@ class Worker:
             if count != counts[topic]:
                 raise Stopped(
                     f"the topic {topic} had {counts[topic]} partitions and now has {count}. "
-                    "docs/kafka.md, under Changing the partition count, has the way on"
+                    "docs/delivery.md, under Changing the partition count, has the way on"
                 )
         self._checked_at = time.monotonic()

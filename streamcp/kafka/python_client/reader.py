@@ -15,7 +15,8 @@ class PythonReader:
         self._timeout = milliseconds(connector.kafka.connect_timeout)
         self._consumer = connector.connect(
             KafkaConsumer,
-            {"fetch_max_wait_ms": 100, "max_poll_records": 2000},
+            # A fetch leaves out partitions with messages in hand, and they must wait until it returns.
+            {"fetch_max_wait_ms": 30, "max_poll_records": 2000},
             group_id=group,
             enable_auto_commit=False,
             auto_offset_reset="none",
