@@ -3,7 +3,7 @@ FROM python:3.11.13-slim-bookworm AS build
 WORKDIR /src
 COPY LICENSE README.md constraints.txt pyproject.toml ./
 COPY streamcp streamcp
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[confluent]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[confluent,avro]"
 
 FROM python:3.11.13-slim-bookworm
 # numba's cache is keyed by CPU. Code for a generic one is found again on any machine of this architecture.

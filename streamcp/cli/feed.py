@@ -22,8 +22,13 @@ def main(args: argparse.Namespace) -> int:
     settings = load_settings(args.config, args.set, log_overrides(args))
     records = open_log(args, settings)
     with connect(settings) as link:
-        count = feed(link, records, rate=args.rate)
-        print(f"Published {count:,} records to {' and '.join(link.topics.inputs)}.", file=sys.stderr)
+        counts = feed(link, records, rate=args.rate)
+    said = f"Published {counts.total():,} records to {' and '.join(link.topics.inputs)}."
+    if counts[True]:
+        said += f" Of those, {counts[True]:,} are labels."
+    if counts[True] and not counts[False]:
+        said += " If each row holds its own label and is to be predicted too, pass --delay."
+    print(said, file=sys.stderr)
     return 0
 
 

@@ -1,6 +1,7 @@
 """`streamcp replay`: logs in, a folder of results out."""
 
 import argparse
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ from streamcp.engine import Refused
 
 if TYPE_CHECKING:
     from streamcp.engine import Engine
+    from streamcp.logs.replays import Outputs, Replay
+    from streamcp.logs.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +55,7 @@ def main(args: argparse.Namespace) -> int:
     # These load the compiler, which --help and a misspelt field need not wait for.
     from streamcp.cli.progress import with_progress
     from streamcp.cli.verdict import conclude
-    from streamcp.logs.replays import LogReplay, Replay
+    from streamcp.logs.replays import LogReplay
     from streamcp.logs.results import require_free, write_results
     from streamcp.logs.summary import Summary
     from streamcp.report.collector import Collector
@@ -71,14 +74,19 @@ def main(args: argparse.Namespace) -> int:
             replay = LogReplay(log, settings, state)
         collector = Collector(settings, lambda key: _evidence(replay.engine, key))
         source = ", ".join(Path(path).name for path in args.logs) or f"Kafka ({settings.name})"
-        watched = with_progress(
-            collector.watching(replay.outputs(summary)), summary, lambda: replay.share_done
-        )
+        outputs = _outputs(replay, summary, keep_state=bool(args.save_state))
+        watched = with_progress(collector.watching(outputs), summary, lambda: replay.share_done)
         report = {FILE_NAME: lambda: render(collector, summary, source)}
         write_results(stack.enter_context(closing(watched)), summary, args.out, report)
     if args.save_state:
         state_file.write(args.save_state, replay.engine.snapshot())
     return conclude(summary, args.out, args.fail_on)
+
+
+def _outputs(replay: "Replay", summary: "Summary", keep_state: bool) -> Iterator["Outputs"]:
+    yield from replay.outputs(summary)
+    if not keep_state:
+        replay.engine._streams.members.clear()  # with many keys, the summary and report need the room
 
 
 def _evidence(engine: "Engine", key: str | None) -> dict[str, float]:

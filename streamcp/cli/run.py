@@ -7,8 +7,9 @@ import signal
 import threading
 from pathlib import Path
 
+from streamcp.cli import FAILED, REFUSED
 from streamcp.cli.config import add_set_option, load_settings
-from streamcp.engine import Settings
+from streamcp.engine import Refused, Settings, Stopped
 from streamcp.ops.logging_format import start_logging
 
 log = logging.getLogger("streamcp")
@@ -36,8 +37,14 @@ def main(args: argparse.Namespace) -> int:
     from streamcp.kafka.worker import serve
     from streamcp.ops.operations import operating
 
-    with operating(settings) as operations:
-        serve(settings, stop, operations)
+    try:
+        with operating(settings) as operations:
+            serve(settings, stop, operations)
+    except (Refused, Stopped) as error:
+        if settings.ops.log_format != "json":
+            raise
+        log.error("%s", error)
+        return REFUSED if isinstance(error, Refused) else FAILED
     return 0
 
 

@@ -93,8 +93,14 @@ def _export(link: "Link", args: argparse.Namespace) -> int:
 def _import(link: "Link", args: argparse.Namespace) -> int:
     from streamcp.kafka.maintenance import import_state
 
-    count = import_state(link, state_file.read(args.file), args.replace)
+    count, incidents = import_state(link, state_file.read(args.file), args.replace)
     print(f"Imported {count:,} keys into {link.topics.state}.", file=sys.stderr)
+    if incidents:
+        print(
+            f"{incidents:,} incidents were open when the file was saved. They stay open, and count in the metrics, "
+            "but their alerts are not sent again. `streamcp state reset CONFIG --monitors` closes them.",
+            file=sys.stderr,
+        )
     return 0
 
 
@@ -109,6 +115,8 @@ def _check_reset(args: argparse.Namespace) -> None:
 def _reset(link: "Link", args: argparse.Namespace) -> int:
     from streamcp.kafka.maintenance import reset_all, reset_some
 
+    if not args.offsets:  # which may be given before the first run, to say where it starts
+        link.topics.find(link.admin, [link.topics.state])
     if args.all and not args.key:
         reset_all(link, args.offsets)
     else:

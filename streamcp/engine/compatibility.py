@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from streamcp.engine.errors import Stopped
+from streamcp.engine.sections import names
 from streamcp.engine.settings import Settings
 
 _TUNABLE = {
@@ -35,6 +36,8 @@ def _differing(settings: Settings, tunable: bool) -> dict[str, Any]:
         values = msgspec.structs.asdict(getattr(settings, section))
         if section == "conformal":
             values["epsilon"] = settings.conformal.levels
+        for name in ("id", "key") if section == "fields" else ():
+            values[name] = names(values[name]) or None
         for name, value in values.items():
             wanted = (name in _TUNABLE.get(section, ())) == tunable and f"{section}.{name}" not in _NEITHER
             if wanted and value != getattr(getattr(defaults, section), name):
@@ -74,7 +77,9 @@ def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
 def require_fit(stored: dict[str, Any], settings: Settings, way_out: str, but: tuple[str, ...] = ()) -> None:
     current = shape_of(settings)
     changes = [
-        f"{path} was {_spelt(stored, path)} and is now {_spelt(current, path)}"
+        "an exact predictor and a calibrated model cannot take over from each other"
+        if path == "exactness"
+        else f"{path} was {_spelt(stored, path)} and is now {_spelt(current, path)}"
         for path in differences(stored, current)
         if path not in but
     ]

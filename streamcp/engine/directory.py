@@ -33,6 +33,10 @@ class Bucket:
         self._early = EarlyLabels(context, PATIENCE // BUCKETS)
         self._matches = Matches(0, 0)
 
+    @property
+    def early(self) -> int:
+        return self._early.ledger.size
+
     def list_as_open(self, id: str, key: str | None) -> None:
         if key not in self._holders(id):
             self._open.add(id, key)

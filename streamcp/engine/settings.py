@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, field
@@ -89,8 +89,9 @@ def _sections() -> Iterator[tuple[str, msgspec.structs.FieldInfo]]:
 
 def _choices(path: str) -> str:
     kind = next((setting.type for name, setting in _sections() if name == path), None)
-    literal = getattr(kind, "__origin__", None) is Literal
-    return f"; choose from {', '.join(kind.__args__)}" if kind and literal else ""
+    if get_args(kind)[1:] == (type(None),):
+        kind = get_args(kind)[0]
+    return f"; choose from {', '.join(get_args(kind))}" if get_origin(kind) is Literal else ""
 
 
 def _refuse_unknown(data: dict[str, Any], section: type[Section], prefix: str) -> None:

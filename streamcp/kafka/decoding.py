@@ -6,7 +6,7 @@ import uuid
 import msgspec
 
 from streamcp.engine.envelopes import RECORD_KEY, with_record_key
-from streamcp.engine.errors import Stopped, Unusable
+from streamcp.engine.errors import Unusable
 from streamcp.engine.records import Record, parse_json
 from streamcp.engine.settings import Settings
 from streamcp.kafka import wire
@@ -30,19 +30,19 @@ class Decoder:
             return record
         try:
             if message.headers or raw[:1] == b"\0":
-                raw = self._unframed(raw, VALUE_SCHEMA, partition, message)
-            record.raw = self._with_key(raw, partition, message) if self._uses_key else raw
+                raw = self._unframed(raw, VALUE_SCHEMA, message)
+            record.raw = self._with_key(raw, message) if self._uses_key else raw
         except Unusable as error:
             record.problem = (error.reason, str(error))
         return record
 
-    def _with_key(self, raw: bytes, partition: Partition, message: Message) -> bytes:
+    def _with_key(self, raw: bytes, message: Message) -> bytes:
         value, key = parse_json(raw, self._most_bytes), message.key
         if RECORD_KEY in value:  # `feed` publishes it there, and keys its messages in its own way
             return raw
         if key is not None:
             try:
-                key = self._unframed(key, KEY_SCHEMA, partition, message)
+                key = self._unframed(key, KEY_SCHEMA, message)
             except Unusable as error:
                 raise Unusable(error.reason, f"the record's key: {error}") from None
             if key == b"null" != message.key:
@@ -51,15 +51,14 @@ class Decoder:
             return msgspec.json.encode(with_record_key(value, key))
         raise Unusable("too_deep", "nested deeper than limits.nesting")
 
-    def _unframed(self, data: bytes, header: str, partition: Partition, message: Message) -> bytes:
+    def _unframed(self, data: bytes, header: str, message: Message) -> bytes:
         if (id := _id_in(message.headers or (), header)) is None:
             if len(data) < 5 or data[0]:
                 return data
             id, data = int.from_bytes(data[1:5]), data[5:]
         if self.schemas is None:
-            raise Stopped(
-                f"the {'key' if header == KEY_SCHEMA else 'value'} at offset {message.offset} of {partition} "
-                "is framed for a Schema Registry. Set kafka.registry to the registry's URL"
+            raise Unusable(
+                "unknown_schema", "this looks framed for a Schema Registry. If it is, set kafka.registry"
             )
         return self.schemas.reader(id)(data)
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 from streamcp.engine.errors import Unusable
@@ -14,13 +15,16 @@ from streamcp.kafka.transport import Outgoing
 from streamcp.kafka.wire import headers_of
 
 
-def feed(link: Link, records: Iterable[Record], at_once: int = 5000, rate: int | None = None) -> int:
-    """Return how many were published, at `rate` a second if that is given.
+def feed(
+    link: Link, records: Iterable[Record], at_once: int = 5000, rate: int | None = None
+) -> Counter[bool]:
+    """Return how many were published, by whether they are labels. They go at `rate` a second if that is given.
 
     A key's records share a partition, which keeps their order.
     """
     topics, reader = link.topics, Reader(link.settings)
     topics.create_inputs(link.admin)
+    counts: Counter[bool] = Counter()
 
     def message(record: Record) -> Outgoing:
         key, is_label = None, record.source == SPLIT_LABEL
@@ -29,11 +33,12 @@ def feed(link: Link, records: Iterable[Record], at_once: int = 5000, rate: int |
             if link.settings.joined:
                 reading = reader.read(record)
                 key, is_label = reading.id if reading.keyless else key, reading.is_label
+        counts[is_label] += 1
         topic = topics.labels if topics.labels and is_label else topics.examples
         number = partition_of(key, topics.counts[topic])
         return topic, number, None if key is None else key.encode(), record.as_bytes(), headers_of(record)
 
-    messages, count = map(message, records), 0
+    messages = map(message, records)
     if rate:
         at_once = max(1, min(at_once, rate // 10))  # a tenth of a second's worth, for an even flow
     with contextlib.closing(link.transport.producer(None)) as producer:
@@ -45,5 +50,4 @@ def feed(link: Link, records: Iterable[Record], at_once: int = 5000, rate: int |
                 due = max(due + len(some) / rate, now)
                 time.sleep(due - now)
             producer.send(some)
-            count += len(some)
-    return count
+    return counts

@@ -36,8 +36,8 @@ class History:
         self._imported = imported
         self._ends: dict[Partition, int] = {}
         self._changes: dict[Partition, list[Change]] = {}
+        self._tunings: list[dict[str, Any]] = []
         self._same_keys = True
-        self._done = self._total = 0
         link.topics.find(link.admin, link.topics.internal)
         for number in range(link.topics.counts[link.topics.state]):
             contents, partition = (
@@ -46,13 +46,16 @@ class History:
             )
             if cursor := contents.cursor:
                 self._ends[partition], self._changes[partition] = cursor.lanes[KEYS].next, contents.history
+                self._tunings.append(cursor.tuning)
                 self._same_keys &= "fields.key" not in differences(cursor.shape, shape_of(link.settings))
         self._starts = link.admin.offsets(list(self._ends), "start")
+        self._reached = dict(self._starts)
         self._check_start()
 
     @property
     def share_done(self) -> float:
-        return self._done / max(1, self._total)
+        start = sum(self._starts.values())
+        return (sum(self._reached.values()) - start) / max(1, sum(self._ends.values()) - start)
 
     def outputs(self, summary: Summary) -> Iterator[list[Output]]:
         tried, recorded = self._settings_to_try(), None
@@ -71,7 +74,7 @@ class History:
                 for entry in batch.entries:
                     summary.records += entry.source not in (SPLIT_LABEL, CONTROL)
                     self._handle(entry.record(), out)
-                self._done += 1
+                self._reached[partition] = step.offset + 1
             yield out
         if not summary.records:
             raise Refused(f"{self._link.topics.log} holds nothing that `run` has processed")
@@ -92,6 +95,11 @@ class History:
                 "streamcp: retention has deleted the start of %s, so this replay cannot equal production",
                 ", ".join(gone),
             )
+        if any(change.reshaped for changes in self._changes.values() for change in changes):
+            log.warning(
+                "streamcp: production's settings changed at a reset or an import. This replay uses the present "
+                "ones throughout, so it cannot equal production"
+            )
         if self._imported is None and imports:
             log.warning(
                 "streamcp: production imported a state file; to match it, pass that with --load-state"
@@ -102,15 +110,11 @@ class History:
 
     def _settings_to_try(self) -> dict[str, Any]:
         """Changeable settings follow the log, except where these differ from production's latest."""
-        given = latest = tuning_of(self._link.settings)
-        last = None
-        for _, partition, step in self._steps():
-            if isinstance(step, Message):
-                last = partition, step
-                self._total += 1
-        if last:
-            latest = wire.batch_of(*last).tuning
-        return {path: given.get(path) for path in differences(given, latest)}
+        given = tuning_of(self._link.settings)
+        return {
+            path: given.get(path)
+            for path in min((differences(given, latest) for latest in self._tunings), key=len, default=[])
+        }
 
     def _steps(self) -> Iterator[Step]:
         return heapq.merge(*map(self._steps_in, self._ends), key=lambda step: step[0])

@@ -17,7 +17,6 @@ from streamcp.kafka import wire
 from streamcp.kafka.link import Link
 from streamcp.kafka.snapshots import Snapshots
 from streamcp.kafka.state_topic import LaneCursor
-from streamcp.kafka.topics import partition_of
 from streamcp.kafka.transport import Message, Outgoing, Partition
 
 
@@ -78,13 +77,11 @@ class Lane:
         self._forwarded.clear()
 
     def _put_out(self, key: str | None, out: list[Output], crc: int, live: bool) -> int:
-        topics, key_bytes = self._link.topics, None if key is None else key.encode()
         for output in out:
             data = encode(output.event)
             if output.channel != REJECTED:
                 crc = zlib.crc32(data, crc)
             if live:
                 self.outputs.append(output)
-                topic = topics.outputs[output.channel]
-                self.outbox.append((topic, partition_of(key, topics.counts[topic]), key_bytes, data, None))
+                self.outbox.append(self._link.topics.output(output.channel, key, data))
         return crc

@@ -7,7 +7,7 @@ from streamcp.engine import Engine
 from streamcp.engine.compatibility import OF_THE_MODEL, require_fit, shape_of
 from streamcp.engine.controls import BY_ID, KEYS
 from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.events import ALERTS, Output
+from streamcp.engine.events import Output
 from streamcp.engine.resets import Reset, reset
 from streamcp.engine.snapshot import PICKLE, Snapshot, signed
 from streamcp.engine.streams import Streams
@@ -18,12 +18,11 @@ from streamcp.kafka.restore import read_state, rebuild, require_same_output, way
 from streamcp.kafka.rewrite import Rewrite, rewriting
 from streamcp.kafka.shard import Shard
 from streamcp.kafka.state_topic import START_AFRESH, Change, Contents
-from streamcp.kafka.topics import partition_of
 from streamcp.kafka.worker import require_state_key
 
 
 def stored_contents(link: Link) -> Iterator[Contents]:
-    link.topics.find(link.admin, [*link.topics.internal, *link.topics.inputs, *link.topics.outputs])
+    link.topics.find(link.admin, link.topics.every)
     for number in range(link.topics.counts[link.topics.state]):
         yield link.inbox.finish(read_state(link, number))
 
@@ -44,11 +43,13 @@ def export_state(link: Link) -> Snapshot:
     return snapshot
 
 
-def import_state(link: Link, data: bytes, replace: bool) -> int:
+def import_state(link: Link, data: bytes, replace: bool) -> tuple[int, int]:
+    """Return how many keys there are, and how many open incidents."""
     require_state_key(link.settings)
     try:
         # What cannot be loaded must not reach the topic.
-        snapshot = Snapshot.from_bytes(Engine.restore(link.settings, data).snapshot())
+        engine = Engine.restore(link.settings, data)
+        snapshot = Snapshot.from_bytes(engine.snapshot())
     except Stopped as error:
         raise Refused(str(error)) from None
     with rewriting(link, None) as rewrite:
@@ -57,7 +58,7 @@ def import_state(link: Link, data: bytes, replace: bool) -> int:
         rewrite.keys[KEYS] = [(key, signed(parts, link.secret)) for key, parts in snapshot.keys]
         rewrite.keys[BY_ID] = snapshot.by_id
         rewrite.commit(Change(0, 0, "import", checksum=zlib.crc32(data)))
-    return len(snapshot.keys)
+    return len(snapshot.keys), sum(len(stream.open_incidents) for stream in engine._streams.members.values())
 
 
 def reset_all(link: Link, policy: positions.Policy | None) -> None:
@@ -83,13 +84,9 @@ def reset_some(
                 rewrite.outputs += lane.messages()
         if unseen:
             raise Refused(f"--key: the state has no key {shown(min(unseen, key=str))}; nothing was changed")
-        topic = link.topics.outputs[ALERTS]
         for output in out:
             key = getattr(output.event, "key", None)
-            number = partition_of(key, link.topics.counts[topic])
-            rewrite.outputs.append(
-                (topic, number, None if key is None else key.encode(), output.to_json(), None)
-            )
+            rewrite.outputs.append(link.topics.output(output.channel, key, output.to_json()))
         rewrite.commit(Change(0, 0, what, keys) if what else None)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from streamcp.engine.compatibility import shape_of
+from streamcp.engine.compatibility import shape_of, tuning_of
 from streamcp.engine.errors import Stopped
 from streamcp.kafka.link import Link
 from streamcp.kafka.state_topic import START_AFRESH, Cursor, LaneCursor
@@ -10,6 +10,12 @@ from streamcp.kafka.transport import Partition
 
 Policy = Literal["stored", "group", "earliest", "latest"]
 KEEP_OFFSETS = "`streamcp state reset CONFIG --offsets stored`"
+
+
+def made_anew(topic: str) -> Stopped:
+    return Stopped(
+        f"the topic {topic} was made anew, so its offsets are void. {KEEP_OFFSETS} reads it from its start"
+    )
 
 
 def group_offsets(link: Link, number: int, cursor: Cursor) -> dict[Partition, int]:
@@ -21,6 +27,13 @@ def group_offsets(link: Link, number: int, cursor: Cursor) -> dict[Partition, in
 def checked(link: Link, number: int, stored: Cursor | None) -> Cursor:
     if stored:
         _require_same_topics(link, stored.counts)
+        if stored.group not in ("", link.topics.group):
+            raise Stopped(
+                f"{link.topics.state} belongs to the group {stored.group}, and two groups would each write every "
+                f"output. Put kafka.group back; or stop that group's workers, and {KEEP_OFFSETS} hands it over"
+            )
+        for topic in link.topics.made_anew(stored.ids):
+            raise made_anew(topic)
     cursor = stored or moved(link, number, None, "earliest")
     offsets = group_offsets(link, number, cursor)
     # A group's offsets expire when it is idle, so only one that is there can disagree.
@@ -44,10 +57,7 @@ def checked(link: Link, number: int, stored: Cursor | None) -> Cursor:
                 f"still needed. Raise the topic's retention; then {KEEP_OFFSETS} goes on without them"
             )
         if offsets[partition] > ends[partition]:
-            raise Stopped(
-                f"{partition} ends at offset {ends[partition]}, but {offsets[partition]} had been read: the topic "
-                "was made anew. `streamcp state reset CONFIG --offsets earliest` reads it from its start"
-            )
+            raise made_anew(partition.topic)
     return cursor
 
 
@@ -57,7 +67,9 @@ def moved(link: Link, number: int, stored: Cursor | None, policy: Policy) -> Cur
     inputs = topics.inputs_of(number)
     lanes = {name: Partition(topic, number) for name, topic in topics.lanes.items()}
     starts, ends = (admin.offsets([*inputs, *lanes.values()], edge) for edge in ("start", "end"))
-    wanted = stored.input_offsets if stored and policy != "earliest" else {}
+    void = topics.made_anew(stored.ids) if stored else []
+    kept = stored.input_offsets if stored and policy != "earliest" else {}
+    wanted = {partition: offset for partition, offset in kept.items() if partition.topic not in void}
     if policy == "latest":
         wanted = admin.offsets(inputs, "stable")
     elif policy == "group" or (policy == "stored" and not stored):
@@ -72,12 +84,13 @@ def moved(link: Link, number: int, stored: Cursor | None, policy: Policy) -> Cur
         earlier = {name: LaneCursor(read[p], read[p]) for name, p in lanes.items() if p in read}
     cursors = {}
     for name, partition in lanes.items():
-        lane = earlier.get(name, LaneCursor())
+        lane = LaneCursor() if partition.topic in void else earlier.get(name, LaneCursor())
         cursors[name] = LaneCursor(within(partition, lane.next), within(partition, lane.floor), lane.digest)
     offsets = [(*partition, within(partition, wanted.get(partition, 0))) for partition in sorted(inputs)]
-    return Cursor(
-        stored.shape if stored else shape_of(link.settings), topics.shaping_counts, offsets, cursors
+    shape, tuning = (
+        (stored.shape, stored.tuning) if stored else (shape_of(link.settings), tuning_of(link.settings))
     )
+    return Cursor(shape, topics.shaping_counts, offsets, cursors, topics.group, topics.ids, tuning)
 
 
 def require_same_internal_counts(link: Link, counts: dict[str, int]) -> None:

@@ -1,6 +1,7 @@
 """Replacing all of a stopped pipeline's state, in one transaction."""
 
 import contextlib
+import logging
 import time
 import uuid
 from collections import defaultdict
@@ -24,6 +25,8 @@ from streamcp.kafka.transactions import Transactions
 from streamcp.kafka.transport import Grant, Outgoing, Partition
 from streamcp.kafka.wire import PLACES_PER_OFFSET
 
+log = logging.getLogger("streamcp")
+
 
 class Rewrite:
     """Starts with no keys. What is not put in `keys` is erased."""
@@ -44,7 +47,7 @@ class Rewrite:
             return positions.checked(self._link, number, stored)
         if every:  # with a new partition count, an input may have been another shard's
             inputs = [entry for cursor in every for entry in cursor.inputs]
-            stored = Cursor(every[0].shape, every[0].counts, inputs, stored.lanes if stored else {})
+            stored = msgspec.structs.replace(every[0], inputs=inputs, lanes=stored.lanes if stored else {})
         return positions.moved(self._link, number, stored, policy or "stored")
 
     def commit(self, change: Change | None) -> None:
@@ -63,7 +66,8 @@ class Rewrite:
         offsets: dict[Partition, int] = {}
         for number, (own, cursor) in enumerate(zip(writes, self.cursors, strict=True)):
             if change:
-                here = msgspec.structs.replace(change, offset=cursor.lanes[KEYS].next, shards=self.shards)
+                offset, reshaped = cursor.lanes[KEYS].next, cursor.shape != shape_of(link.settings)
+                here = msgspec.structs.replace(change, offset=offset, shards=self.shards, reshaped=reshaped)
                 own.update([history_write(len(self.contents[number].history), here)])
             cursor.shape = shape_of(link.settings)
             cursor.lanes = {name: LaneCursor(lane.next, lane.next) for name, lane in cursor.lanes.items()}
@@ -83,16 +87,30 @@ def rewriting(link: Link, policy: positions.Policy | None) -> Iterator[Rewrite]:
     topics, kafka = link.topics, link.settings.kafka
     topics.prepare(link.admin)
     positions.require_same_internal_counts(link, {})
-    busy = Stopped(f"the group {topics.group} has workers running. Stop them all first")
-    deadline = time.monotonic() + seconds(kafka.session_timeout) + 2  # a killed worker lingers this long
-    while link.admin.member_count(topics.group):
-        if time.monotonic() > deadline:
-            raise busy
-        time.sleep(0.5)
+    _require_idle(link, topics.group)
     with contextlib.closing(Membership(link)) as membership:
         deadline = time.monotonic() + seconds(kafka.connect_timeout)
         while not (grant := membership.grant) or len(grant.tenures) < topics.counts[topics.log]:
             if time.monotonic() > deadline:
-                raise busy
+                raise _busy(topics.group)
             time.sleep(0.1)
-        yield Rewrite(link, grant, policy)
+        rewrite = Rewrite(link, grant, policy)
+        for group in {cursor.group for cursor in rewrite.stored if cursor} - {"", topics.group}:
+            _require_idle(link, group)
+            rewrite = Rewrite(link, grant, policy)  # it may have committed while we waited
+        yield rewrite
+
+
+def _require_idle(link: Link, group: str) -> None:
+    patience = seconds(link.settings.kafka.session_timeout) + 2  # a killed worker lingers this long
+    if link.admin.member_count(group):
+        log.warning("streamcp: waiting up to %.0f s for the group %s to have no workers", patience, group)
+    deadline = time.monotonic() + patience
+    while link.admin.member_count(group):
+        if time.monotonic() > deadline:
+            raise _busy(group)
+        time.sleep(0.5)
+
+
+def _busy(group: str) -> Stopped:
+    return Stopped(f"the group {group} has workers running. Stop them all first")

@@ -2,7 +2,7 @@
 
 import time
 
-from streamcp.engine.compatibility import shape_of
+from streamcp.engine.compatibility import shape_of, tuning_of
 from streamcp.kafka.lane import Lane
 from streamcp.kafka.link import Link
 from streamcp.kafka.state_topic import Cursor, cursor_write
@@ -15,7 +15,7 @@ class Shard:
         self.resumed = resumed
         self.lanes = [Lane(link, name, number, lane.next) for name, lane in resumed.lanes.items()]
         self._link = link
-        self._shape = shape_of(link.settings)
+        self._shape, self._tuning = shape_of(link.settings), tuning_of(link.settings)
         self._committed: Cursor | None = None
 
     def cursor(self, inputs: dict[Partition, int]) -> Cursor:
@@ -24,6 +24,9 @@ class Shard:
             self.resumed.counts,
             [(*partition, offset) for partition, offset in sorted(inputs.items())],
             {lane.name: lane.cursor for lane in self.lanes},
+            self._link.topics.group,
+            self._link.topics.ids,
+            self._tuning,
         )
 
     def pass_gaps(self) -> None:

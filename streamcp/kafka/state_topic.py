@@ -40,6 +40,11 @@ class Cursor(Struct):
     inputs: list[tuple[str, int, int]]
     """Topic, partition and next offset."""
     lanes: dict[str, LaneCursor]
+    group: str = ""
+    ids: dict[str, str] = {}
+    """Of the topics that the offsets are in, and of the state topic."""
+    tuning: dict[str, Any] = {}
+    """The changeable settings of the worker that wrote it."""
 
     @property
     def input_offsets(self) -> dict[Partition, int]:
@@ -55,6 +60,8 @@ class Change(Struct):
     keys: list[str | None] | None = None
     checksum: int | None = None
     """Of the file that was imported."""
+    reshaped: bool = False
+    """Whether settings that are built into the state changed with it."""
 
 
 class Head(Struct):

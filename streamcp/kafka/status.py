@@ -51,11 +51,11 @@ class Survey:
             return None
         shards = self._shards
         status = Status(len(shards.ready), len(shards.restoring), shards.restore_progress)
-        for lane in (lane for shard in shards.ready.values() for lane in shard.lanes if lane.name == KEYS):
-            for stream in lane.keyed.members.values():
+        for lane in (lane for shard in shards.ready.values() for lane in shard.lanes):
+            status.early += sum(member.early for member in lane.keyed.members.values())
+            for stream in lane.keyed.members.values() if lane.name == KEYS else ():
                 status.keys += stream.records > 0
                 status.pending += stream.pending
-                status.early += stream.early
                 for alert in stream.open_incidents:
                     status.incidents[alert.kind, alert.severity] += 1
         self._due = started + max(1.0, 50 * (time.monotonic() - started))  # many keys take a while to count

@@ -8,7 +8,7 @@ from kafka.partitioner.default import murmur2
 from streamcp.engine.controls import BY_ID, KEYS
 from streamcp.engine.errors import Refused, Stopped
 from streamcp.engine.settings import Settings
-from streamcp.kafka.transport import LARGEST_MESSAGE, Admin, Partition, Unavailable
+from streamcp.kafka.transport import LARGEST_MESSAGE, Admin, Outgoing, Partition, Unavailable
 
 OUTPUTS = ("predictions", "outcomes", "alerts", "rejected")
 _ROOMY = {"max.message.bytes": str(LARGEST_MESSAGE), "cleanup.policy": "delete"}
@@ -41,7 +41,8 @@ class Topics:
         self.lanes = {BY_ID: kafka.by_id or f"{settings.name}.by-id", KEYS: self.log}
         self.internal = [*self.lanes.values(), self.state]
         self.counts: dict[str, int] = {}
-        every = [*self.inputs, *self.outputs, *self.internal]
+        self.ids: dict[str, str] = {}
+        self.every = every = [*self.inputs, *self.internal, *self.outputs]
         for topic in sorted({topic for topic in every if every.count(topic) > 1}):
             raise Refused(f"settings kafka: the topic {topic} has two roles; give each role its own")
 
@@ -50,6 +51,16 @@ class Topics:
 
     def lane_of(self, lane: str, key: str | None) -> Partition:
         return Partition(self.lanes[lane], partition_of(key, self.counts[self.log]))
+
+    def output(self, channel: int, key: str | None, event: bytes) -> Outgoing:
+        topic = self.outputs[channel]
+        return (
+            topic,
+            partition_of(key, self.counts[topic]),
+            None if key is None else key.encode(),
+            event,
+            None,
+        )
 
     def inputs_of(self, shard: int) -> list[Partition]:
         shards = self.counts[self.log]
@@ -67,6 +78,17 @@ class Topics:
                 f"the topic {missing[0]} does not exist. Check `name` and the [kafka] settings, or start "
                 "`streamcp run` first, which creates it"
             )
+        self._identify(admin)
+
+    def made_anew(self, ids: dict[str, str]) -> list[str]:
+        """Since they had these ids. None, if the state topic is new too: then all were copied from elsewhere."""
+        changed = [topic for topic, id in ids.items() if id and self.ids.get(topic, "") not in ("", id)]
+        return [] if self.state in changed else changed
+
+    def _identify(self, admin: Admin) -> None:
+        self.ids = admin.topic_ids(
+            [topic for topic in (*self.inputs, *self.internal) if topic in self.counts]
+        )
 
     def create_inputs(self, admin: Admin) -> None:
         self._create(admin, {self.examples: _ROOMY}, self._kafka.partitions or -1)
@@ -78,8 +100,9 @@ class Topics:
         self._create(admin, {self.log: _ROOMY}, self._kafka.partitions or self.counts[self.examples])
         wanted = dict.fromkeys([*self.outputs, *self.internal], _ROOMY) | {self.state: _COMPACTED}
         self._create(admin, wanted, self.counts[self.log])
-        for topic in (*self.inputs, *self.internal, *self.outputs):
+        for topic in self.every:
             self._check(topic, admin.config(topic))
+        self._identify(admin)
 
     def _create(self, admin: Admin, configs: dict[str, dict[str, str]], partitions: int) -> None:
         topics = list(configs)

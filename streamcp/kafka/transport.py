@@ -64,6 +64,9 @@ class Admin(Protocol):
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
         """Leaves out the topics that do not exist."""
 
+    def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        """A topic that is made anew gets another UUID. It is "" where the brokers keep none."""
+
     def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
         """-1 stands for the broker's default. A topic that exists already is no error."""
 

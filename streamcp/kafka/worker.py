@@ -32,6 +32,11 @@ def serve(settings: Settings, stop: threading.Event, observer: Observer) -> None
     with connect(settings) as link:
         link.topics.prepare(link.admin)
         positions.require_same_internal_counts(link, {})
+        log.info(
+            "%s has %d partitions, so at most that many workers get work",
+            link.topics.log,
+            link.topics.counts[link.topics.log],
+        )
         name = f"{link.topics.group}.{settings.kafka.worker or uuid.uuid4().hex}"
         with contextlib.closing(Transactions(link.transport, name)) as transactions:
             transactions.open()
@@ -63,6 +68,7 @@ class Worker:
         self._failing_since: float | None = None
         self._tombstones_reported = 0
         self._busy = False
+        self._missing: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
         kafka = self._link.settings.kafka
@@ -164,11 +170,18 @@ class Worker:
             self._tombstones_reported, self._report_at = tombstones, time.monotonic() + REPORT_EVERY
 
     def _check_topics(self) -> None:
-        counts = self._link.topics.shaping_counts
-        for topic, count in self._link.admin.partition_counts(list(counts)).items():
-            if count != counts[topic]:
+        topics, admin = self._link.topics, self._link.admin
+        counts = admin.partition_counts(topics.every)
+        # A broker that is starting may not know a topic yet, so it must be missing twice.
+        missing, self._missing = self._missing, set(topics.every) - counts.keys()
+        for topic in sorted(missing & self._missing):
+            raise Stopped(f"the topic {topic} has been deleted. Starting again creates it")
+        for topic in topics.made_anew(admin.topic_ids(list(topics.ids))):
+            raise positions.made_anew(topic)
+        for topic, before in topics.shaping_counts.items():
+            if counts.get(topic, before) != before:
                 raise Stopped(
-                    f"the topic {topic} had {counts[topic]} partitions and now has {count}. "
+                    f"the topic {topic} had {before} partitions and now has {counts[topic]}. "
                     "docs/delivery.md, under Changing the partition count, has the way on"
                 )
         self._checked_at = time.monotonic()

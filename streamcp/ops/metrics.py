@@ -87,7 +87,7 @@ class Metrics:
             ("promised_error_ratio", "The promised share of misses", promised, "epsilon"),
             ("keys", "Keys held", status.keys),
             ("pending_predictions", "Predictions that wait for a label", status.pending),
-            ("early_labels", "Labels that wait in a key for their example", status.early),
+            ("early_labels", "Labels that wait for their example", status.early),
             ("open_incidents", "Incidents now open", _KINDS | status.incidents, "kind", "severity"),
             ("lag_messages", "Messages not yet read", lag, "stage"),
             (

@@ -39,7 +39,10 @@ def serving(listen: str | None, metrics: Any, health: Health) -> Iterator[None]:
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             with contextlib.suppress(ConnectionError):
-                self.wfile.write(body)
+                self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        def do_HEAD(self) -> None:
+            self.do_GET()
 
         def log_message(self, format: str, *args: Any) -> None:
             pass

@@ -104,7 +104,7 @@ class Webhook(threading.Thread):
             queue.popleft()
         for _ in range(min(len(queue), 100) if known else 0):
             try:
-                self._send(queue[0].value or b"")
+                self._send(queue[0])
             except Undelivered as failure:
                 self._failures += 1
                 self._count(False)
@@ -121,19 +121,15 @@ class Webhook(threading.Thread):
             queue.popleft()
         return True
 
-    def _send(self, value: bytes) -> None:
-        settings = self._settings
+    def _send(self, message: Message) -> None:
+        settings, value = self._settings, message.value or b""
         try:
             alert = msgspec.json.decode(value, type=Alert)
         except msgspec.DecodeError:
             return  # another program's message
         if alert.severity in SEVERITIES[SEVERITIES.index(settings.alerts.min_severity) :]:
             body = slack_body(settings.name, alert) if self.name == "slack" else value
-            post(
-                self._url,
-                body,
-                settings.name,
-                f"{alert.incident}-{alert.status}",
-                seconds(settings.alerts.timeout),
-            )
+            # An incident's id comes again in another pipeline on the same data, or after a reset.
+            delivery = f"{settings.name}-{alert.incident}-{alert.status}-{message.offset}"
+            post(self._url, body, settings.name, delivery, seconds(settings.alerts.timeout))
             self._count(True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamcp.engine import Engine, Record, Stopped
+from streamcp.engine import Engine, Record, Settings, Stopped
 from streamcp.engine.compatibility import retuned, tuning_of
 from streamcp.engine.context import Context
 from streamcp.engine.snapshot import MAGIC, VERSION, Snapshot, seal, unseal
@@ -104,3 +104,8 @@ def test_a_tuning_carries_all_that_may_change():
     old = settings({"time": "at"}, monitor={"stride": 3}, limits={"classes": 5})
     new = settings({"time": "at"}, labels={"mode": "joined", "wait": "1h"}, monitor={"tolerance": 0.01})
     assert (retuned(old, tuning_of(new)), retuned(new, tuning_of(old))) == (new, old)
+
+
+def test_a_list_of_one_field_is_the_same_key():
+    one, listed = (Settings.from_dict({"fields": {"target": "y", "key": key}}) for key in ("shop", ["shop"]))
+    assert Engine.restore(listed, Engine(one).snapshot()).snapshot() == Engine(one).snapshot()

@@ -135,6 +135,12 @@ def test_unknown_ids_and_protobuf_are_rejected_and_the_cache_is_bounded(registry
     assert len(registry.requests) == 4
 
 
+def test_without_a_registry_bytes_that_look_framed_are_rejected_whole():
+    record = decode(Decoder(settings(None)), b"\0\0\0\0\1abc")
+    assert (record.problem[0], record.raw) == ("unknown_schema", b"\0\0\0\0\1abc")
+    assert "kafka.registry" in record.problem[1]
+
+
 def test_what_only_a_person_can_mend_stops_the_worker(registry, monkeypatch, caplog):
     value = registry.register(ROW) + ONE
 
@@ -144,7 +150,6 @@ def test_what_only_a_person_can_mend_stops_the_worker(registry, monkeypatch, cap
         assert "hunter2" not in f"{stop.value}{caplog.text}"
         return str(stop.value)
 
-    assert "Set kafka.registry" in stops(None)
     assert "HTTP 404" in stops(registry.url + "/wrong")
     assert "kafka.registry_password" in stops(registry.url.replace("//", "//me:hunter2@"))
     registry.login = "me:right"

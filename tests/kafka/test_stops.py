@@ -6,11 +6,13 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from streamcp.engine import Stopped
+from streamcp.engine import Settings, Stopped
 from streamcp.kafka import positions
 from streamcp.kafka.restore import read_state, restore
+from streamcp.kafka.topics import Topics
 from streamcp.kafka.transport import Partition, Unavailable
 from tests.kafka.small import FIELDS, assert_equals, feed, rows, serve
+from tests.support.pipeline import eventually
 
 CLIENTS = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 
@@ -44,6 +46,55 @@ def test_offsets_reset_by_hand_and_retention(make_pipeline, client):
     assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 100), rows(pipeline, 150, 200)))
 
 
+@CLIENTS
+def test_an_input_that_was_made_anew_and_has_grown_past_its_offset(make_pipeline, client):
+    pipeline = make_pipeline(client, fields=FIELDS, kafka={"partitions": 1})
+    serve(pipeline, 0, 100).stop()
+    administer(pipeline, "delete_topics", examples := f"{pipeline.name}.examples")
+    with pipeline.link() as link:
+        eventually(lambda: not link.admin.partition_counts([examples]))
+    feed(pipeline, 100, 300)
+    assert f"{examples} was made anew" in pipeline.start().last_words()
+    reset(pipeline, "--offsets", "stored")
+    serve(pipeline, 300, 304)
+    assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 304)))
+
+
+def test_topics_that_were_all_copied_to_another_cluster_are_not_new():
+    topics = Topics(Settings(name="a"))
+    topics.ids = {"a.examples": "3", "a.log": "", "a.state": "4"}
+    assert topics.made_anew({"a.examples": "1", "a.log": "5", "a.state": "4"}) == ["a.examples"]
+    assert topics.made_anew({"a.examples": "1", "a.log": "5", "a.state": "2"}) == []
+
+
+def test_a_topic_deleted_under_a_worker_is_named(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    eager = "import sys, streamcp.kafka.worker as w, streamcp.cli as c; w.CHECK_TOPICS_EVERY = 0.2; sys.exit(c.main())"
+    worker = pipeline.start(program=("-c", eager)).wait_for("is ready")
+    administer(pipeline, "delete_topics", f"{pipeline.name}.outcomes")
+    assert f"{pipeline.name}.outcomes has been deleted" in worker.last_words()
+
+
+def test_a_second_group_may_not_share_the_state(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    first = serve(pipeline, 0, 100)
+    pipeline.configure(kafka={"group": "NAME-canary"})
+    assert f"belongs to the group {pipeline.name}," in pipeline.start().last_words()
+    refused = pipeline.command("state", "reset", pipeline.config, "--offsets", "stored", status=1)
+    assert f"the group {pipeline.name} has workers running" in refused.stderr
+    first.stop()
+    reset(pipeline, "--offsets", "stored")
+    serve(pipeline, 100, 200)
+    assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 200)))
+
+
+def test_a_reset_under_a_wrong_name_creates_nothing(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS)
+    assert "does not exist" in pipeline.command("state", "reset", pipeline.config, "--all", status=1).stderr
+    with pipeline.link() as link:
+        assert link.admin.partition_counts(link.topics.every) == {}
+
+
 def test_a_successors_commit_is_not_taken_for_a_reset(make_pipeline, monkeypatch):
     pipeline, check = make_pipeline(fields=FIELDS, kafka={"partitions": 1}), positions.checked
     serve(pipeline, 0, 100)
@@ -70,7 +121,7 @@ def test_an_expired_group_and_a_wholly_read_log_that_expired_are_no_loss(make_pi
     assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 200)))
 
 
-def test_settings_that_the_state_does_not_fit(make_pipeline):
+def test_settings_that_the_state_does_not_fit(make_pipeline, caplog):
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
     serve(pipeline, 0, 100).stop()
     words = pipeline.start("--set", "conformal.epsilon=0.2").last_words()
@@ -80,6 +131,8 @@ def test_settings_that_the_state_does_not_fit(make_pipeline):
     reset(pipeline, "--model")
     serve(pipeline, 100, 104)
     assert [json.loads(line)["warming_up"] for line in pipeline.read("predictions")[100:]] == [False] * 4
+    pipeline.replay("--from-kafka")
+    assert "settings changed at a reset" in caplog.text
 
 
 def test_a_pickle_needs_its_key_and_its_river(make_pipeline):

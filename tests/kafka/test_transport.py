@@ -124,6 +124,7 @@ def test_topics_are_created_once_and_described(cluster):
     assert admin.partition_counts([name, f"{name}.absent"]) == {name: 2}
     assert admin.config(name)["cleanup.policy"] == "delete"
     assert admin.member_count(name) == 0
+    assert uuid.UUID(admin.topic_ids([name])[name]).version == 4
     assert admin.offsets([], "end") == admin.partition_counts([]) == {}
     with pytest.raises(Stopped, match=r"(?i)replication"):
         admin.create(f"{name}.wide", 1, 50, {})

@@ -21,6 +21,7 @@ def receiver():
             body = self.rfile.read(int(self.headers["Content-Length"]))
             if (status := server.status) == 200:
                 server.got.append((self.path, body))
+                server.keys.append(self.headers["Idempotency-Key"])
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
@@ -30,6 +31,7 @@ def receiver():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.got, server.url = 200, [], f"http://127.0.0.1:{server.server_port}"
+        server.keys = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -93,6 +95,9 @@ def test_metrics_count_committed_work_and_alerts_outlast_a_dead_receiver_and_a_c
     )
     assert by_key(body for path, body in receiver.got if path == "/s3cret") == by_key(alerts)
     assert all(json.loads(body)["text"] for path, body in receiver.got if path == "/slack")
+    assert len({key for key in receiver.keys if key.startswith(pipeline.name)}) == len(alerts)
+    with urllib.request.urlopen(urllib.request.Request(f"http://{address}/healthz", method="HEAD")) as head:
+        assert (head.status, head.read()) == (200, b"")
     assert total(address, "predictions_total") == 0, "a restore's replay is not new work"
     worker.stop()
 
@@ -128,3 +133,19 @@ def test_a_key_cannot_ping_a_channel():
     assert (
         json.loads(slack_body("p", alert))["text"] == "[warning] bias in p, key &lt;!channel&gt;\na &amp; b"
     )
+
+
+def test_labels_that_wait_without_a_key_are_counted(make_pipeline):
+    address = f"127.0.0.1:{free_port()}"
+    pipeline = make_pipeline(fields=FIELDS, labels={"mode": "joined"}, ops={"listen": address})
+    (labels := pipeline.folder / "labels.csv").write_text("id,y\n" + "".join(f"{id},1\n" for id in range(30)))
+    assert "30 are labels" in pipeline.command("feed", labels, "--config", pipeline.config).stderr
+    pipeline.start()
+    eventually(lambda: total(address, "early_labels") == 30)
+
+
+def test_the_last_words_of_a_json_log_are_json(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, ops={"log_format": "json"}, model={"kind": "tree"})
+    pipeline.env["STREAMCP_STATE_KEY"] = ""
+    line = json.loads(pipeline.start().last_words(status=2))
+    assert (line["level"], "STREAMCP_STATE_KEY" in line["message"]) == ("error", True)

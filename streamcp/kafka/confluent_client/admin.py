@@ -1,6 +1,8 @@
 """Topics, offsets and groups."""
 
+import struct
 import time
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 from typing import Any
@@ -15,6 +17,11 @@ from streamcp.kafka.transport import Edge, Partition, Unavailable
 _api: Any = confluent_kafka.admin  # it does not declare the public names that it re-exports
 
 
+def _spelt(id: Any) -> str:
+    bits = struct.pack(">qq", id.get_most_significant_bits(), id.get_least_significant_bits())
+    return str(uuid.UUID(bytes=bits)) if any(bits) else ""
+
+
 class ConfluentAdmin:
     def __init__(self, kafka: Kafka) -> None:
         self._connector = Connector(kafka)
@@ -23,11 +30,17 @@ class ConfluentAdmin:
         self._result(self._admin.describe_cluster(request_timeout=self._timeout))
 
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
+        return {name: len(topic.partitions) for name, topic in self._described(topics).items()}
+
+    def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        return {name: _spelt(topic.topic_id) for name, topic in self._described(topics).items()}
+
+    def _described(self, topics: Sequence[str]) -> dict[str, Any]:
         if not topics:
             return {}
         futures = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
         found = {name: self._result(f, KafkaError.UNKNOWN_TOPIC_OR_PART) for name, f in futures.items()}
-        return {name: len(topic.partitions) for name, topic in found.items() if topic}
+        return {name: topic for name, topic in found.items() if topic}
 
     def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
         new = _api.NewTopic(topic, partitions, replicas, config=config)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
@@ -19,15 +20,21 @@ class PythonAdmin:
         self._admin = connector.connect(KafkaAdminClient, {"request_timeout_ms": self._timeout})
 
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
-        counts = {}
+        return {name: len(topic["partitions"]) for name, topic in self._described(topics).items()}
+
+    def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        return {name: topic.get("topic_id") or "" for name, topic in self._described(topics).items()}
+
+    def _described(self, topics: Sequence[str]) -> dict[str, Any]:
+        found = {}
         with self._translated():
             for topic in self._admin.describe_topics(list(topics)):
                 error = errors.for_code(topic["error_code"])
                 if error is errors.NoError:
-                    counts[topic["name"]] = len(topic["partitions"])
+                    found[topic["name"]] = topic
                 elif error is not errors.UnknownTopicOrPartitionError:
                     raise error(topic["name"])
-        return counts
+        return found
 
     def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
         spec = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
