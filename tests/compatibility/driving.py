@@ -58,6 +58,8 @@ def census(streams):
 
 def exact_predictor(settings):
     options = dict(settings)
+    if options["class"] == "GeneralPredictor":
+        options["measure_or_model"] = lambda _, example: example[0]["a"] * (-1) ** (example[1] == "high")
     return getattr(exact, options.pop("class"))(**options)
 
 

@@ -1,7 +1,8 @@
-"""The names that users may rely on: in each package's `__all__`, in the settings and on the command line."""
+"""The names that users may rely on: in Python, settings, commands, events and metrics."""
 
 import argparse
 import importlib
+import inspect
 from pathlib import Path
 
 import msgspec
@@ -9,6 +10,10 @@ import msgspec
 import streamcp
 from streamcp.cli import COMMANDS
 from streamcp.engine import Settings
+from streamcp.engine.events import REASONS, IntervalEvent, OutcomeEvent, Rejection, SetEvent
+from streamcp.monitors.alerts import SEVERITY_OF, Alert, ChangedFeature, Explanation
+from streamcp.ops.health import Health
+from streamcp.ops.metrics import Metrics
 
 
 def exported():
@@ -16,8 +21,36 @@ def exported():
     for path in root.rglob("__init__.py"):
         package = importlib.import_module(".".join(path.parent.relative_to(root.parent).parts))
         for name in getattr(package, "__all__", ()):
-            if hasattr(package, name):
-                yield f"name {package.__name__}.{name}"
+            yield f"name {package.__name__}.{name}"
+            yield from arguments(getattr(package, name), f"{package.__name__}.{name}")
+
+
+def arguments(thing, path):
+    """Those of a function, or of a class's constructor and methods. One that goes by position keeps its place."""
+    if inspect.isclass(thing):
+        for name, member in inspect.getmembers(thing, inspect.isroutine):
+            if (name == "__init__" or name[0] != "_") and getattr(member, "__module__", "").startswith(
+                "streamcp"
+            ):
+                yield from arguments(member, f"{path}.{name}")
+    elif inspect.isroutine(thing):
+        for place, argument in enumerate(inspect.signature(thing).parameters.values()):
+            if argument.name != "self" and argument.kind in (
+                argument.KEYWORD_ONLY,
+                argument.POSITIONAL_OR_KEYWORD,
+            ):
+                yield f"argument {path} {argument.name}" + f" {place}" * (
+                    argument.kind != argument.KEYWORD_ONLY
+                )
+
+
+def outputs():
+    for event in (IntervalEvent, SetEvent, OutcomeEvent, Rejection, Alert, Explanation, ChangedFeature):
+        yield from (f"field {event.__name__}.{name}" for name in event.__struct_fields__)
+    yield from (f"reason {reason}" for reason in REASONS)
+    yield from (f"kind {kind}" for kind in SEVERITY_OF)
+    for family in Metrics(Settings(), Health(1.0)).collect():
+        yield from (f"metric {sample.name} {label}" for sample in family.samples for label in sample.labels)
 
 
 def settings(section=Settings, prefix=""):
@@ -38,7 +71,7 @@ def flags(parser, command):
 
 
 def surface():
-    names = {*exported(), *settings()}
+    names = {*exported(), *settings(), *outputs()}
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"streamcp.cli.{command}").add_arguments(parser)

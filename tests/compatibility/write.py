@@ -37,6 +37,7 @@ EXACT = [
     {"class": "NearestNeighbourClassifier", "k": 2},
     {"class": "LabelAverageClassifier"},
     {"class": "SeparatingBandClassifier", "low": "low", "high": "high"},
+    {"class": "GeneralPredictor", "candidates": ["low", "high"]},
 ]
 
 
