@@ -136,8 +136,10 @@ def monitor(events, _):
     return timed(ours), timed(theirs)
 
 
-def replay(events, folder, supplied):
-    log = write_log(folder / f"{events}.csv", events, supplied)
+def replay(events, folder, supplied, keys=0, singly=False):
+    log = write_log(folder / f"{events}.csv", events, supplied, keys)
+    # A model version takes every record off the batch path. This one never changes.
+    more = ["--key", "key"] * bool(keys) + ["--set", "fields.model_version=key"] * singly
 
     def seconds(command):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -150,7 +152,7 @@ def replay(events, folder, supplied):
         return used
 
     return (
-        partial(seconds, lambda results: replay_command(log, results, supplied)),
+        partial(seconds, lambda results: [*replay_command(log, results, supplied), *more]),
         partial(seconds, lambda results: [sys.executable, "-m", "benchmarks.peers.replay", log, results]),
     )
 
@@ -173,6 +175,20 @@ PARTS = {
         1,
         "`replay` with the default model",
         "that script with river's linear model",
+    ),
+    "keys": (
+        partial(replay, supplied=True, keys=100),
+        1_000_000,
+        None,
+        "`replay` of supplied predictions, 100 keys",
+        "the first script, by key",
+    ),
+    "singly": (
+        partial(replay, supplied=True, keys=100, singly=True),
+        300_000,
+        None,
+        "The same, off the batch path",
+        "the same",
     ),
 }
 
@@ -219,9 +235,15 @@ def main() -> int:
                 side()  # kernels compile once per install, which is no part of a run
             sides = contest(events, Path(folder))
             ours, theirs = np.array([[events / side() for side in sides] for _ in range(options.repeats)]).T
-        met = median(ours / theirs) >= target
+        met = median(ours / theirs) >= (target or 0)
         rates = f"{median(ours):,.0f}", peer, f"{median(theirs):,.0f}"
-        row(work, f"{events:,}", *rates, spread(ours / theirs), f"{target}×", verdict(met))
+        row(
+            work,
+            f"{events:,}",
+            *rates,
+            spread(ours / theirs),
+            *((f"{target}×", verdict(met)) if target else ("none", "")),
+        )
         passed &= met
     return 0 if passed else 1
 

@@ -1,132 +1,124 @@
 """A run of plain records through the kernels' batch loops. The events are those of single calls, byte for byte.
 
-It serves the commonest replay: numbers only, one key, and each label in its own row. All else goes singly.
+It serves the commonest replay: numbers only, keys that are known and not too many, and each label in its own row.
+All else goes singly.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
-from itertools import chain, repeat
+from itertools import chain
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET, Struct, structs
+from msgspec import UNSET, structs
 
-from streamcp.conformal import Intervals
 from streamcp.conformal.compiled import Array
-from streamcp.conformal.prediction import Batch, levels_in
+from streamcp.engine.columns import Columns
+from streamcp.engine.context import Context
 from streamcp.engine.errors import Unusable
-from streamcp.engine.events import ALERTS, IntervalEvent, OutcomeEvent, Output, encode_lines
+from streamcp.engine.events import ALERTS, Output
 from streamcp.engine.layout import Layout
+from streamcp.engine.reading import Reader
 from streamcp.engine.records import ANY, Record, parse_json
 from streamcp.engine.settings import Settings
 from streamcp.engine.stream import Stream
+from streamcp.engine.streams import Streams
 from streamcp.engine.values import LARGEST
 
+FEWEST_ROWS_PER_KEY = 8  # on average; with fewer, single calls are quicker
 _PLAIN = {(ANY, UNSET, None)}
 _how_it_came = attrgetter("source", "key", "problem")
-
-
-class Bulk(Struct):
-    """Predictions of the null key, each with its outcome, as columns."""
-
-    ids: list[str]
-    times: list[datetime | None] | None
-    points: Array
-    labels: Array
-    batch: Batch
-    alerts: list[Output]
-
-    @property
-    def seqs(self) -> range:
-        return range(self.batch.first_seq, self.batch.first_seq + len(self.ids))
-
-    def predictions(self) -> bytes:
-        batch, levels = self.batch, []
-        lowers, uppers = np.asarray(batch.lower).T, np.asarray(batch.upper).T
-        for epsilon, lower, upper in zip(batch.epsilon, lowers, uppers, strict=True):
-            intervals = zip(zip(lower.tolist(), upper.tolist(), strict=True), strict=True)
-            levels.append(map(Intervals, repeat(epsilon), intervals, np.isposinf(upper).tolist()))
-        columns = (self.times or repeat(None), self.points.tolist(), batch.warming_up.tolist())
-        return encode_lines(
-            map(IntervalEvent, self.ids, repeat(None), self.seqs, *columns, zip(*levels, strict=True))
-        )
-
-    def outcomes(self) -> bytes:
-        batch = self.batch
-        masks = (batch.missed @ (1 << np.arange(len(batch.epsilon)))).tolist()
-        missed = {mask: levels_in(mask, batch.epsilon) for mask in set(masks)}
-        # A p-value of NaN is written as null.
-        columns = self.labels.tolist(), batch.scores.tolist(), batch.p_values.tolist()
-        return encode_lines(
-            map(OutcomeEvent, self.ids, repeat(None), self.seqs, *columns, map(missed.get, masks))
-        )
+Parts = dict[Stream, Array]
+"""Each key's stream, with its rows."""
 
 
 def suits(settings: Settings) -> bool:
     fields = settings.fields
-    special = (
-        fields.key
-        or fields.lags
-        or fields.model_version
-        or settings.conformal.mondrian
-        or settings.limits.key_idle
-    )
+    special = fields.lags or fields.model_version or settings.conformal.mondrian or settings.limits.key_idle
     linear = settings.model.kind == "linear" and not settings.classifies
     return linear and not special and not settings.joined and settings.monitor.stride == 1
 
 
-def take(stream: Stream, records: Sequence[Record]) -> Bulk | None:
+def take(streams: Streams, records: Sequence[Record]) -> Columns | None:
     """None, with nothing changed, if any record needs more than the plainest treatment."""
-    reader, forecaster = stream.context.reader, stream.forecaster
-    supplied = stream.context.settings.fields.prediction
+    reader, settings = streams.context.reader, streams.context.settings
+    supplied = settings.fields.prediction
     try:
-        rows, layout = _rows(stream, records)
+        rows, layout = _rows(streams.context, records)
+        keys = _keys(reader, layout, rows)
+        parts = _parts(streams, keys)
         names = [name for name, _ in layout.features]
-        sources = [
-            layout.target,
-            *[layout.prediction] * bool(supplied),
-            *(source for _, source in layout.features),
-        ]
+        input_names = [supplied, *names] if supplied else names
+        if not all(
+            all(map(stream.numeric.get, names)) and stream.monitor.knows(input_names) for stream in parts
+        ):
+            return None
+        sources = [layout.target, *[layout.prediction] * bool(supplied), *(at for _, at in layout.features)]
         table = _numbers(rows, sources, reader.values.missing_numbers)
-        ids = _ids(stream, layout, rows) if layout.id else [record.position for record in records]
-        times = (
-            None
-            if layout.time is None
-            else [reader.values.time(layout.time, row[layout.time]) for row in rows]
-        )
+        ids = _ids(reader, layout, rows, parts) if layout.id else [record.position for record in records]
+        times = [reader.values.time(layout.time, row[layout.time]) for row in rows] if layout.time else None
+        points = [table[at, 1] for at in parts.values()] if supplied else _predicted(parts, names, table)
     except (Unusable, KeyError, TypeError, ValueError, OverflowError):
         return None
-    labels, inputs = np.ascontiguousarray(table[:, 0]), table[:, 1:]
-    input_names = [supplied, *names] if supplied else names
-    calibrator, model = attrgetter("calibrator", "model")(forecaster)
-    if not (all(map(stream.numeric.get, names)) and stream.monitor.knows(input_names)):
-        return None
-    points = np.ascontiguousarray(inputs[:, 0]) if supplied else model.run(names, inputs, labels)
-    if points is None:
-        return None
 
-    first_seq = stream.seq
-    batch = calibrator._run(points, labels, 0, first_seq)
-    alerts = [
-        Output(ALERTS, structs.replace(alert, time=times[alert.seq - first_seq] if times else None))
-        for alert in stream.monitor.run_with_inputs(batch, input_names, inputs)
+    columns, alerts = Columns.unfilled(ids, keys, times, table[:, 0], settings.conformal.levels), []
+    for (stream, at), own_points in zip(parts.items(), points, strict=True):
+        batch = attrgetter("calibrator")(stream.forecaster)._run(own_points, table[at, 0], 0, stream.seq)
+        columns.fill(stream.key, at, own_points, batch)
+        for alert in stream.monitor.run_with_inputs(batch, input_names, table[at, 1:]):
+            row = at[alert.seq - stream.seq]
+            alerts.append((row, structs.replace(alert, key=stream.key, time=times[row] if times else None)))
+        stream.seq += len(at)
+        stream.records += len(at)
+        for row in at.tolist() if layout.id else ():
+            stream.remember(ids[row], None)
+    columns.alerts = [Output(ALERTS, alert) for _, alert in sorted(alerts, key=itemgetter(0))]
+    return columns
+
+
+def _keys(reader: Reader, layout: Layout, rows: list[dict[str, Any]]) -> list[str | None]:
+    if not layout.key:
+        return [None] * len(rows)
+    # With their types, since True and 1 are equal in Python, and different keys.
+    fields = [list(map(itemgetter(source), rows)) for source in layout.key]
+    spellings = list(zip(*fields, *(map(type, field) for field in fields), strict=True))
+    names = {
+        spelling: reader.name_in(row, layout.key)
+        for spelling, row in dict(zip(spellings, rows, strict=True)).items()
+    }
+    return list(map(names.__getitem__, spellings))
+
+
+def _parts(streams: Streams, keys: list[str | None]) -> Parts:
+    """Raises KeyError for a new key."""
+    places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
+    if len(places) * FEWEST_ROWS_PER_KEY > len(keys):
+        raise ValueError("too many keys")
+    of_rows = np.fromiter(map(places.get, keys), np.int64, len(keys))
+    rows = np.split(np.argsort(of_rows, kind="stable"), np.cumsum(np.bincount(of_rows))[:-1])
+    return {streams.members[key]: at for key, at in zip(places, rows, strict=True)}
+
+
+def _predicted(parts: Parts, names: list[str], table: Array) -> list[Array]:
+    """Every key's model learns its rows, or none does."""
+    models = [attrgetter("model")(stream.forecaster) for stream in parts]
+    trials = [
+        model.try_run(names, table[at, 1:], table[at, 0])
+        for model, at in zip(models, parts.values(), strict=True)
     ]
-    stream.seq += len(rows)
-    stream.records += len(rows)
-    for id in ids if layout.id else ():
-        stream.remember(id, None)
-    return Bulk(ids, times, points, labels, batch, alerts)
+    for model, (_, learnt) in zip(models, trials, strict=True):
+        model.keep(learnt)
+    return [points for points, _ in trials]
 
 
-def _rows(stream: Stream, records: Sequence[Record]) -> tuple[list[dict[str, Any]], Layout]:
-    most = stream.context.limits.record_bytes
+def _rows(context: Context, records: Sequence[Record]) -> tuple[list[dict[str, Any]], Layout]:
+    most = context.limits.record_bytes
     if set(map(_how_it_came, records)) != _PLAIN:
         raise ValueError("not all are plain records")
     rows = [
         parse_json(record.raw or b"", most) if record.value is None else record.value for record in records
     ]
-    flat, layout = stream.context.reader.open(Record("", rows[0]))
+    flat, layout = context.reader.open(Record("", rows[0]))
     names = rows[0].keys()
     if flat is not rows[0] or not all(map(names.__eq__, map(dict.keys, rows))):
         raise ValueError("they are nested, or their fields differ")
@@ -145,9 +137,10 @@ def _numbers(rows: list[dict[str, Any]], sources: list[Any], missing: frozenset[
     return table
 
 
-def _ids(stream: Stream, layout: Layout, rows: list[dict[str, Any]]) -> list[str]:
-    name = stream.context.reader.name_in
-    ids: list[Any] = [name(row, layout.id) for row in rows]
-    if None in ids or len(set(ids)) < len(ids) or any(map(stream.recent.__contains__, ids)):
-        raise ValueError("an id is missing or repeated")
+def _ids(reader: Reader, layout: Layout, rows: list[dict[str, Any]], parts: Parts) -> list[str]:
+    ids: list[Any] = [reader.name_in(row, layout.id) for row in rows]
+    for stream, at in parts.items():
+        own = {ids[row] for row in at.tolist()}
+        if None in own or len(own) < len(at) or any(map(stream.recent.__contains__, own)):
+            raise ValueError("an id is missing or repeated")
     return ids

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from streamcp.engine import bulk
 from streamcp.engine.clock import EventClock
 from streamcp.engine.compatibility import require_fit, shape_of
 from streamcp.engine.context import Context
@@ -44,12 +43,6 @@ class Engine:
             stage, record = self._context.forwarded.popleft()
             (self._streams if stage == KEYS else self._directory).handle(record, out)
         return out
-
-    def _handle_all(self, records: list[Record]) -> list[Output] | bulk.Bulk:
-        stream = self._streams.members.get(None)
-        if stream and bulk.suits(self._context.settings) and (taken := bulk.take(stream, records)):
-            return taken
-        return [output for record in records for output in self.handle(record)]
 
     def snapshot(self) -> bytes:
         keys, by_id = self._streams.save_all(), self._directory.save_all()

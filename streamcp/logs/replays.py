@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Protocol
 
-from streamcp.engine import Engine, Refused, Settings, Stopped
-from streamcp.engine.bulk import Bulk, suits
+from streamcp.engine import Engine, Refused, Settings, Stopped, bulk
+from streamcp.engine.columns import Columns
 from streamcp.engine.events import Output
 from streamcp.engine.records import SPLIT_LABEL
 from streamcp.logs.log import Log
 from streamcp.logs.summary import Summary
 
-Outputs = list[Output] | Bulk
-SMALLEST_BATCH, LARGEST_BATCH = 16, 2048
+Outputs = list[Output] | Columns
+FEWEST, SINGLY, BULK, KEYED_BULK = 16, 256, 2048, 8192  # records in a batch
 
 
 class Replay(Protocol):
@@ -38,13 +38,20 @@ class LogReplay:
         return self._log.share_read
 
     def outputs(self, summary: Summary) -> Iterator[Outputs]:
-        remaining, largest = iter(self._log), LARGEST_BATCH if suits(summary.settings) else 256
+        remaining, in_bulk = iter(self._log), bulk.suits(summary.settings)
+        largest = SINGLY if not in_bulk else KEYED_BULK if summary.settings.fields.key else BULK
         # The report reads the monitors between batches, so a short log gets short ones.
-        while batch := list(islice(remaining, min(max(SMALLEST_BATCH, summary.records // 64), largest))):
+        while batch := list(islice(remaining, min(max(FEWEST, summary.records // 64), largest))):
             # A row that was split in two is still one record to its owner.
             summary.records += sum([record.source != SPLIT_LABEL for record in batch])
-            summary.understanding.look_at(batch)
-            yield self.engine._handle_all(batch)
+            pieces = [batch[start : start + SINGLY] for start in range(0, len(batch), SINGLY)]
+            for piece in pieces:
+                summary.understanding.look_at(piece)
+            if in_bulk and (columns := bulk.take(self.engine._streams, batch)):
+                yield columns
+            else:
+                for piece in pieces:
+                    yield [output for record in piece for output in self.engine.handle(record)]
         if not summary.records:
             raise Refused("the log holds no records")
         summary.take_stock(self.engine)

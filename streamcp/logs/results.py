@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from streamcp.engine import Refused, Stopped
-from streamcp.engine.bulk import Bulk
+from streamcp.engine.columns import Columns
 from streamcp.engine.events import CHANNELS, OUTCOMES, PREDICTIONS, Output
 from streamcp.logs.summary import Summary
 
@@ -23,7 +23,7 @@ def require_free(out: Path, overwrite: bool) -> None:
 
 
 def write_results(
-    batches: Iterable[list[Output] | Bulk],
+    batches: Iterable[list[Output] | Columns],
     summary: Summary,
     out: Path,
     extras: Mapping[str, Callable[[], bytes]],
@@ -35,8 +35,8 @@ def write_results(
     with _staged(out) as scratch, ExitStack() as stack:
         files = [stack.enter_context((scratch / f"{channel}.jsonl").open("wb")) for channel in CHANNELS]
         for outputs in batches:
-            if isinstance(outputs, Bulk):
-                summary.add_bulk(outputs)
+            if isinstance(outputs, Columns):
+                summary.add_columns(outputs)
                 files[PREDICTIONS].write(outputs.predictions())
                 files[OUTCOMES].write(outputs.outcomes())
                 outputs = outputs.alerts

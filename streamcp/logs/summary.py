@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from streamcp.engine import Engine, Settings
-from streamcp.engine.bulk import Bulk
+from streamcp.engine.columns import Columns
 from streamcp.engine.events import OUTCOMES, PREDICTIONS, Output, Rejection
 from streamcp.logs.binary import BinaryTally
 from streamcp.logs.overlap import Overlap
@@ -52,12 +51,14 @@ class Summary:
                 keys[event.key].add(outcome, classifies)
                 if self._binary:
                     self._binary.add(outcome)
-                if unthinned and not outcome.warming_up:
+                if (
+                    unthinned
+                    and not outcome.warming_up
+                    and self._measures_overlap(event.key, outcome.category)
+                ):
                     error = outcome.error if outcome.residual is None else outcome.residual
                     # Each category has its own monitor, which sees only its own errors.
-                    monitor = event.key, outcome.category
-                    if len(self._overlaps) < MOST_OVERLAPS or monitor in self._overlaps:
-                        self._overlaps[monitor].add(outcome.score if error is None else error)
+                    self._overlaps[event.key, outcome.category].add(outcome.score if error is None else error)
             elif isinstance(event, Rejection):
                 self.rejections[event.reason] += 1
                 self.first_rejections.setdefault(event.reason, event)
@@ -67,13 +68,21 @@ class Summary:
             else:
                 self._resolved += 1
 
-    def add_bulk(self, bulk: Bulk) -> None:
-        """All but its alerts, which are outputs like any other."""
-        self._keys[None].add_bulk(bulk)
-        self._overlaps[None, None].add_all(np.asarray(bulk.batch.residuals)[~bulk.batch.warming_up])
-        if times := list(filter(None, bulk.times or ())):
-            self._steps_back += sum(map(operator.lt, times, [self._times.get(None, times[0]), *times]))
-            self._times[None] = times[-1]
+    def add_columns(self, columns: Columns) -> None:
+        """All but their alerts, which are outputs like any other."""
+        residuals = columns.labels - columns.points
+        for key, rows in columns.rows.items():
+            self._keys[key].add_columns(columns, rows)
+            if len(errors := residuals[rows[~columns.warming_up[rows]]]) and self._measures_overlap(
+                key, None
+            ):
+                self._overlaps[key, None].add_all(errors)
+            if columns.times and (times := list(filter(None, map(columns.times.__getitem__, rows.tolist())))):
+                self._steps_back += sum(map(operator.lt, times, [self._times.get(key, times[0]), *times]))
+                self._times[key] = times[-1]
+
+    def _measures_overlap(self, key: str | None, category: Any) -> bool:
+        return len(self._overlaps) < MOST_OVERLAPS or (key, category) in self._overlaps
 
     def take_stock(self, engine: Engine) -> None:
         """At the end, for what outputs do not show."""

@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from streamcp.conformal import Outcome
-from streamcp.engine.bulk import Bulk
+from streamcp.conformal.compiled import Array
+from streamcp.engine.columns import Columns
 
 
 class Level(Struct, gc=False):
@@ -47,16 +48,16 @@ class Tally:
                     ends = [end for ends in region.intervals for end in ends] or [outcome.prediction.point]
                     level.distance += min(abs(outcome.y - end) for end in ends)
 
-    def add_bulk(self, bulk: Bulk) -> None:
-        batch, scored = bulk.batch, ~bulk.batch.warming_up
-        self.predictions += len(scored)
-        self.labelled += len(scored)
-        self.scored += int(scored.sum())
-        y, columns = (
-            bulk.labels[scored],
-            (np.asarray(c)[scored].T for c in (batch.lower, batch.upper, batch.missed)),
+    def add_columns(self, columns: Columns, rows: Array) -> None:
+        scored = rows[~columns.warming_up[rows]]
+        self.predictions += len(rows)
+        self.labelled += len(rows)
+        self.scored += len(scored)
+        y, by_level = (
+            columns.labels[scored],
+            (c[scored].T for c in (columns.lower, columns.upper, columns.missed)),
         )
-        for level, lower, upper, missed in zip(self.levels, *columns, strict=True):
+        for level, lower, upper, missed in zip(self.levels, *by_level, strict=True):
             level.misses += int(missed.sum())
             distances = np.minimum(np.abs(y - lower), np.abs(y - upper))[missed]
             # Summed in order, so that the last digits are those of `add`.

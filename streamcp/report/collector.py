@@ -9,7 +9,7 @@ import numpy as np
 
 from streamcp.conformal.compiled import Array
 from streamcp.engine import Settings
-from streamcp.engine.bulk import Bulk
+from streamcp.engine.columns import Columns
 from streamcp.engine.events import ALERTS, PREDICTIONS, Output
 from streamcp.monitors.bets import KINDS
 from streamcp.report.buckets import Buckets
@@ -44,9 +44,9 @@ class Collector:
         self._peaks: list[float] = []
         self._shifts: list[int] = []  # a copy, as a list is quicker to index
 
-    def watching(self, batches: Iterable[list[Output] | Bulk]) -> Iterator[list[Output] | Bulk]:
+    def watching(self, batches: Iterable[list[Output] | Columns]) -> Iterator[list[Output] | Columns]:
         for outputs in batches:
-            self.add_bulk(outputs) if isinstance(outputs, Bulk) else self.add(outputs)
+            self.add_columns(outputs) if isinstance(outputs, Columns) else self.add(outputs)
             yield outputs
 
     def add(self, outputs: list[Output]) -> None:
@@ -86,21 +86,23 @@ class Collector:
         if len(rows) + len(self._peaks) >= _FLUSH_VALUES:
             self.flush()
 
-    def add_bulk(self, bulk: Bulk) -> None:
-        batch, index, seqs = bulk.batch, self.keys[None], bulk.seqs
-        self.add(bulk.alerts)
-        self._note(None, seqs[-1], self._evidence(None))
-        step = 1 << self._shifts[index] if index < len(self._shifts) else 1
-        for at in range(-seqs[0] % step, len(bulk.times or ()), step):
-            if bulk.times and (time := bulk.times[at]):
-                self._peaks += (index, seqs[at], TIME, time.timestamp())
+    def add_columns(self, columns: Columns) -> None:
+        indices = np.empty(len(columns.ids))
+        self.add(columns.alerts)
+        for key, rows in columns.rows.items():
+            indices[rows] = index = self.keys[key]
+            first = int(columns.seqs[rows[0]])
+            self._note(key, first, {})
+            self._note(key, first + len(rows) - 1, self._evidence(key))
+            step = 1 << self._shifts[index] if index < len(self._shifts) else 1
+            for at in range(-first % step, len(rows), step) if columns.times else ():
+                if columns.times and (time := columns.times[rows[at]]):
+                    self._peaks += (index, first + at, TIME, time.timestamp())
         self.flush()
-        rows = [np.full(len(seqs), index), np.arange(seqs.start, seqs.stop), bulk.labels, batch.p_values]
-        for missed, lower, upper in zip(
-            batch.missed.T, np.asarray(batch.lower).T, np.asarray(batch.upper).T, strict=True
-        ):
-            rows += [missed, upper - lower, lower, upper]
-        table = np.array(rows, float)[:, ~batch.warming_up]
+        values = [indices, columns.seqs, columns.labels, columns.p_values]
+        for missed, lower, upper in zip(columns.missed.T, columns.lower.T, columns.upper.T, strict=True):
+            values += [missed, upper - lower, lower, upper]
+        table = np.array(values, float)[:, ~columns.warming_up]
         if table.size:
             self._add_outcomes(self.buckets.locate(*table[:2].astype(np.int64)), table)
 

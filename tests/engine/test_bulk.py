@@ -28,12 +28,14 @@ ODD_ROWS = [
     ],
 )
 @pytest.mark.parametrize("with_ids", [False, True])
-def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids):
+@pytest.mark.parametrize("keyed", [False, True])
+def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids, keyed):
     rng, rows = Random(0), []
     for n in range(6000):
         a, late = rng.gauss(n // 2000, 1), n > 3000
         row = {"a": a, "b": rng.random(), "guess": a, "at": n - 5 * (n % 999 == 0), "note": "x"}
         row |= {"y": a + rng.gauss(0, 4 if late else 1)} | ({"id": n} if with_ids else {})
+        row |= {"shop": rng.choice(["a", 1, True, None] if n < 4000 else ["1.0", "c"])} if keyed else {}
         rows.append(row | (ODD_ROWS[n // 700 % len(ODD_ROWS)] if n % 700 == 350 else {}))
     log = tmp_path / "log.jsonl"
     log.write_text("\n".join(map(json.dumps, rows)))
@@ -42,6 +44,7 @@ def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids):
     def replay(name):
         out = tmp_path / name
         shared = ["--target", "y", "--ignore", "note", "--set", "fields.missing=[-999]"]
+        shared += ["--key", "shop"] * keyed
         eager = [
             "--set",
             "monitor.events_between_false_alarms=300",
@@ -53,7 +56,9 @@ def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids):
 
     monkeypatch.setattr(bulk, "take", lambda *given: taken.append(take(*given)) or taken[-1])
     quick = replay("quick")
-    assert sum(len(run.ids) for run in taken if run) > 4000 and any(run and run.alerts for run in taken)
+    assert sum(len(run.ids) for run in taken if run) > (3000 if keyed else 4000) and any(
+        run and run.alerts for run in taken
+    )
     monkeypatch.setattr(bulk, "take", lambda *_: None)
     single = replay("single")
     for name, content in single.items():

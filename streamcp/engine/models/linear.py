@@ -119,17 +119,19 @@ class LinearRegressor(_Linear, base.Regressor):
         pairs = self._prepare(x)
         _learn_one.call(self._table, self._weights, pairs, float(y))
 
-    def run(self, names: list[str], values: Array, labels: Array) -> Array | None:
-        """Predict and learn each row in turn. None, with nothing learnt, for a new feature or a vast prediction."""
+    def try_run(self, names: list[str], values: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
+        """Predict and learn each row in turn, on a copy. Returns the predictions, and what `keep` takes."""
         pairs = self._encode(dict.fromkeys(names, 0.0), learning=False)
         if len(pairs) < 2 * len(names):
-            return None
+            raise ValueError("a feature is new")
         table, weights = self._table.copy(), self._weights.copy()
         points = _run(table, weights, pairs, np.ascontiguousarray(values), labels)
         if not (np.abs(points) < LARGEST).all():
-            return None
-        self._table, self._weights = table, weights
-        return points
+            raise ValueError("a prediction is out of range")
+        return points, (table, weights)
+
+    def keep(self, learnt: tuple[Array, Array]) -> None:
+        self._table, self._weights = learnt
 
 
 class LinearClassifier(_Linear, base.Classifier):
