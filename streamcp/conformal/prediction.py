@@ -1,6 +1,6 @@
 """What a predictor issues, and what becomes of it when the label comes."""
 
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
@@ -102,16 +102,6 @@ class Batch(Struct, frozen=True):
     rescued: Array | None = None
     categories: tuple[Any, ...] | None = None
     """`Outcome.category` for each event, under Mondrian calibration by label."""
-
-
-class Predictor(Protocol):
-    """The two calls that every conformal predictor has."""
-
-    def predict_region(
-        self, x: Any, /, *, category: Any = None, seq: int | None = None
-    ) -> Prediction[Any]: ...
-
-    def observe(self, prediction: Prediction[Any], y: Any) -> Outcome: ...
 
 
 def levels_in(mask: int, epsilons: tuple[float, ...]) -> tuple[float, ...]:
