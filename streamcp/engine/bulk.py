@@ -5,12 +5,12 @@ All else goes singly.
 """
 
 from collections.abc import Sequence
-from itertools import chain
+from contextlib import suppress
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET, structs
+from msgspec import UNSET, ValidationError, convert, structs
 
 from streamcp.conformal.compiled import Array
 from streamcp.engine.columns import Columns
@@ -94,6 +94,8 @@ def _parts(streams: Streams, keys: list[str | None]) -> Parts:
     places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
     if len(places) * FEWEST_ROWS_PER_KEY > len(keys):
         raise ValueError("too many keys")
+    if len(places) == 1:
+        return {streams.members[keys[0]]: np.arange(len(keys))}
     of_rows = np.fromiter(map(places.get, keys), np.int64, len(keys))
     rows = np.split(np.argsort(of_rows, kind="stable"), np.cumsum(np.bincount(of_rows))[:-1])
     return {streams.members[key]: at for key, at in zip(places, rows, strict=True)}
@@ -130,11 +132,19 @@ def _rows(context: Context, records: Sequence[Record]) -> tuple[list[dict[str, A
 
 
 def _numbers(rows: list[dict[str, Any]], sources: list[Any], missing: frozenset[float]) -> Array:
-    cells = chain.from_iterable(map(itemgetter(source), rows) for source in sources)
-    table = np.fromiter(map(float, cells), np.float64, len(rows) * len(sources)).reshape(len(sources), -1).T
+    table = np.array([_floats(list(map(itemgetter(source), rows))) for source in sources]).T
     if not (np.abs(table) < LARGEST).all() or (missing and np.isin(table, list(missing)).any()):
         raise ValueError("some value is missing or out of range")
     return table
+
+
+def _floats(cells: list[Any]) -> Array:
+    """msgspec is five times as quick as `float`, but knows fewer spellings, and drops the sign of "-0"."""
+    with suppress(ValidationError):
+        numbers = np.fromiter(convert(cells, list[float], strict=False), np.float64, len(cells))
+        if "-0" not in [cells[at] for at in np.flatnonzero(numbers == 0).tolist()]:
+            return numbers
+    return np.fromiter(map(float, cells), np.float64, len(cells))
 
 
 def _ids(reader: Reader, layout: Layout, rows: list[dict[str, Any]], parts: Parts) -> list[str]:

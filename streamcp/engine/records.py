@@ -18,7 +18,7 @@ CONTROL = 5  # from one stage of the engine to another
 _decode = msgspec.json.Decoder().decode
 
 
-class Record(Struct, array_like=True):
+class Record(Struct, array_like=True, gc=False):
     """A row or a JSON object. Give `value`, or `raw` for JSON that is yet to be parsed."""
 
     position: str

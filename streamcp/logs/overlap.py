@@ -44,8 +44,13 @@ class Overlap:
 
     def _with_block(self) -> Array:
         errors = np.array(self._block)
-        _, groups, ties = np.unique(errors, return_inverse=True, return_counts=True)
-        ranks = (np.cumsum(ties) - ties / 2)[groups] / len(errors) - 0.5
+        order = np.argsort(errors)
+        ordered, ranks = errors[order], np.empty(len(errors))
+        # Ties share their mean rank.
+        starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+        ties = np.diff(starts, append=len(errors))
+        ranks[order] = np.repeat((starts + ties / 2) / len(errors) - 0.5, ties)
         # Padding keeps the end of the block from wrapping round to its start.
-        sums: Array = np.fft.irfft(np.abs(np.fft.rfft(ranks, 2 * BLOCK)) ** 2)[:LONGEST].copy()
+        spectrum = np.fft.rfft(ranks, BLOCK + LONGEST)
+        sums: Array = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:LONGEST].copy()
         return sums if self._sums is None else sums + self._sums
