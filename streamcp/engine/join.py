@@ -40,7 +40,7 @@ _DECODERS = {
 
 
 class Join:
-    """In `stream.recent`, a finished id has its label, or None if it ended without one.
+    """In `stream.recent`, a finished id has its label, or None if it ended without one or with the default.
 
     With `labels.in_order`, a label waits as a note on its prediction: the label, its position, and
     whether the monitors are to see it.
@@ -85,7 +85,8 @@ class Join:
             stream.remember(moment, None)
         early = self.early.claim(id)
         listed = self._context.by_id and reading.record.source != SPLIT_EXAMPLE
-        if self.pending.size >= labels.max_pending and not early:
+        shared = self._known_label(id) if labels.settle_all else None
+        if self.pending.size >= labels.max_pending and not early and shared is None:
             self._context.counters["not_held"] += 1
             self._forget(id, None, listed)
             return
@@ -95,10 +96,15 @@ class Join:
         try:
             if early:
                 self._deliver([number], early.y, early.position, reading.time, out)
-            elif labels.settle_all and (y := stream.recent.get(id)) is not None:
-                self._deliver([number], y, reading.record.position, reading.time, out, first=False)
+            elif shared is not None:
+                self._deliver([number], shared, reading.record.position, reading.time, out, first=False)
         except Unusable as error:
             out.append(rejection(early.record() if early else reading.record, error.reason, str(error)))
+
+    def _known_label(self, id: str) -> Any:
+        # A label is noted on all that wait for it, so the latest has it if any does.
+        note = (held := self.pending.find(id)) and self.pending.note(held[-1])
+        return note[0] if note else self._stream.recent.get(id)
 
     def _label(self, reading: Reading, since: float, out: list[Output]) -> None:
         id, record, recent = reading.id, reading.record, self._stream.recent
@@ -132,15 +138,17 @@ class Join:
             if self._context.settings.labels.in_order:
                 self.pending.set_note(number, [y, position, number == watched])
             else:
-                self._settle(number, y, number == watched, time, out)
+                self._settle(number, y, number == watched, time, out, real=True)
         self._stream.count_labels(first, 0, time, out)
 
-    def _settle(self, number: int, y: Any, watched: bool, time: datetime | None, out: list[Output]) -> None:
+    def _settle(
+        self, number: int, y: Any, watched: bool, time: datetime | None, out: list[Output], real: bool
+    ) -> None:
         id, entry = self.pending.read(number)
         held = self._decode(entry)
         self._stream.report(id, self._stream.observe(held.prediction, y), time, out, watched)
         self.pending.remove(id, number)
-        self._forget(id, y, held.listed)
+        self._forget(id, y if real else None, held.listed)
 
     def _finish(self, number: int, time: datetime | None, out: list[Output]) -> None:
         """Settle with the label that waits, else with the default, else give up."""
@@ -149,7 +157,7 @@ class Join:
         y, position, watched = note or (context.reader.default_label, id, True)
         try:
             if y is not None:
-                self._settle(number, y, watched, time, out)
+                self._settle(number, y, watched, time, out, real=bool(note))
                 context.counters["defaulted"] += not note
                 return
         except Unusable as error:

@@ -149,3 +149,41 @@ def test_lags_follow_the_order_of_the_examples_and_not_of_the_labels():
     for id in (3, 1, 2, 4):
         pipeline.send({"id": id, "y": id}, {"id": f"after {id}"})
     assert [event["prediction"] for event in pipeline.predictions[4:]] == [3, 3, 103, 204]
+
+
+def defaulting(**labels):
+    return joined({"time": "at", "key": "shop"}, {"wait": "100s", "default": 0, **labels})
+
+
+def in_shop(*rows):
+    return [row | {"shop": "s"} for row in rows]
+
+
+@pytest.mark.parametrize("key", [{"shop": "s"}, {}], ids=["keyed", "by id"])
+def test_a_label_after_the_default_is_late_and_no_duplicate(key):
+    pipeline = defaulting().send(*in_shop(*({"id": id, "at": 0} for id in range(30)), *ticks(200, 200, 200)))
+    pipeline.send(*({"id": id, "at": 200, "y": 1} | key for id in range(30)))
+    assert pipeline.reasons == ["late_label"] * 30
+    assert "labels_unmatched" in [alert["kind"] for alert in pipeline.alerts]
+
+
+def test_a_default_is_not_shared_with_a_later_example_of_the_id():
+    rows = (
+        {"id": "a", "at": 0},
+        *ticks(0, 0, 200, 200, 200),
+        {"id": "a", "at": 200},
+        {"id": "a", "at": 201, "y": 7},
+    )
+    pipeline = defaulting(settle_all=True).send(*in_shop(*rows))
+    assert [outcome["y"] for outcome in pipeline.outcomes if outcome["id"] == "a"] == [0, 7]
+
+
+def test_a_label_that_waits_its_turn_is_shared_too():
+    rows = *ticks(0, 0, 0), {"id": "a", "at": 1}, {"id": "a", "at": 2, "y": 7}, {"id": "a", "at": 3}
+    pipeline = defaulting(settle_all=True, in_order=True).send(*in_shop(*rows, *ticks(200, 200, 200)))
+    assert [outcome["y"] for outcome in pipeline.outcomes if outcome["id"] == "a"] == [7, 7]
+
+
+def test_an_example_whose_label_is_known_needs_no_room():
+    pipeline = joined(labels={"settle_all": True, "max_pending": 1})
+    assert pipeline.send({"id": "a"}, {"id": "a", "y": 7}, {"id": "b"}, {"id": "a"}).labelled == ["a", "a"]
