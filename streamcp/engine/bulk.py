@@ -79,9 +79,8 @@ def take(streams: Streams, records: Sequence[Record]) -> Columns | None:
 def _keys(reader: Reader, layout: Layout, rows: list[dict[str, Any]]) -> list[str | None]:
     if not layout.key:
         return [None] * len(rows)
-    # With their types, since True and 1 are equal in Python, and different keys.
-    fields = [list(map(itemgetter(source), rows)) for source in layout.key]
-    spellings = list(zip(*fields, *(map(type, field) for field in fields), strict=True))
+    # Not the values themselves: True equals 1 in Python, and they are different keys.
+    spellings = list(map(repr, map(itemgetter(*layout.key), rows)))
     names = {
         spelling: reader.name_in(row, layout.key)
         for spelling, row in dict(zip(spellings, rows, strict=True)).items()

@@ -36,6 +36,9 @@ class Decimals:
         self._marks = {
             at: mark or (min(shared, key=str) if len(shared) == 1 else None) for at, mark in own.items()
         }
+        self._dotted = {
+            at: min((cell for cell in cells if "." in cell), default="") for at, cells in columns.items()
+        }
         self.needed = "," in self._marks.values() or any(
             not spells_number(cell) and _marks(cell) for cells in columns.values() for cell in cells
         )
@@ -51,6 +54,11 @@ class Decimals:
             if mark is None and "," in cell and _marks(cell):
                 mark = self._marks[at] = _evident([cell]) or self._refuse(at, cell)
                 self.needed = True
+                if mark == "," and (earlier := self._dotted[at]):
+                    raise Refused(
+                        f"{self._header[at].strip()}: {shown(cell)} has a decimal comma, but {shown(earlier)} was "
+                        'read with a decimal point; set log.decimal to "," or "."'
+                    )
             if _FITS[mark or "."](cell):
                 cells[at] = cell.translate(_PLAIN[mark or "."])
 

@@ -99,3 +99,9 @@ def test_a_run_that_can_show_nothing_says_why(replay, content, words, status, sa
     Path("log").write_text(content)
     run = replay("log", "--target", "y", *words)
     assert (run.status, said in run.out + run.err) == (status, True)
+
+
+def test_a_decimal_comma_after_decimal_points_is_refused(replay):
+    Path("log").write_text("x;y\n" + "1.234;1\n" * 6000 + "999,5;1\n1.234;1\n")
+    run = replay("log", "--target", "y")
+    assert (run.status, "set log.decimal" in run.err) == (2, True)

@@ -35,7 +35,7 @@ def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids, ke
         a, late = rng.gauss(n // 2000, 1), n > 3000
         row = {"a": a, "b": rng.random(), "guess": a, "at": n - 5 * (n % 999 == 0), "note": "x"}
         row |= {"y": a + rng.gauss(0, 4 if late else 1)} | ({"id": n} if with_ids else {})
-        row |= {"shop": rng.choice(["a", 1, True, None] if n < 4000 else ["1.0", "c"])} if keyed else {}
+        row |= {"shop": rng.choice([0.0, -0.0, 1, True, None] if n < 4000 else ["1.0", "c"])} if keyed else {}
         rows.append(row | (ODD_ROWS[n // 700 % len(ODD_ROWS)] if n % 700 == 350 else {}))
     for n, spelling in enumerate(["-0", "-0.0", ".5", " 1", "1e-3", 2**70, True], 1):
         rows[4000 + 200 * n + 20] |= {"guess": spelling, "y": spelling}
