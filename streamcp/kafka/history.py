@@ -120,19 +120,22 @@ class History:
         return heapq.merge(*map(self._steps_in, self._ends), key=lambda step: step[0])
 
     def _steps_in(self, partition: Partition) -> Iterator[Step]:
-        inbox, changes, time = self._link.inbox, deque(self._changes[partition]), 0
+        inbox, changes, time, resume = self._link.inbox, deque(self._changes[partition]), 0, 0
         if self._starts[partition] < self._ends[partition]:
             inbox.open(partition, self._starts[partition], 200)
             for message in inbox.until(partition, self._ends[partition]):
                 if message is None:
                     inbox.poll(0.1)
                     continue
-                time = max(time, message.timestamp)
                 while changes and changes[0].offset <= message.offset:
-                    yield time, partition, changes.popleft()
-                yield time, partition, message
+                    change = changes.popleft()
+                    time, resume = max(time, change.time), change.offset + change.skipped
+                    yield time, partition, change
+                if message.offset >= resume:
+                    time = max(time, message.timestamp)
+                    yield time, partition, message
             inbox.close(partition)
-        yield from ((2**63, partition, change) for change in changes)
+        yield from ((max(time, change.time), partition, change) for change in changes)
 
     def _apply(self, number: int, change: Change, out: list[Output]) -> None:
         def affected(key: str | None) -> bool:

@@ -64,6 +64,15 @@ def import_state(link: Link, data: bytes, replace: bool) -> tuple[int, int]:
 def reset_all(link: Link, policy: positions.Policy | None) -> None:
     """Loads nothing, so it works whatever is wrong with the state."""
     with rewriting(link, policy or "stored") as rewrite:
+        for number in range(rewrite.shards):
+            if policy in ("earliest", "latest"):
+                rewrite.skip_backlog(number)
+            elif rewrite.keys_move(number) and rewrite.has_backlog(number):
+                raise Stopped(
+                    f"{link.topics.log} holds records that were placed under its old partition count. Finish them "
+                    f"first, under the settings that built the state, with {positions.KEEP_OFFSETS}; or pass "
+                    "--offsets earliest to read all again, or --offsets latest to drop them"
+                )
         rewrite.commit(Change(0, 0, "all"))
 
 
@@ -103,7 +112,7 @@ def _rebuilt(link: Link, rewrite: Rewrite, number: int, models_go: bool) -> Shar
             raise
         shard = link.inbox.finish(rebuild(link, contents, cursor, leave_out=("model", PICKLE)))
     for lane in shard.lanes:
-        if stored and stored.counts[link.topics.log] != rewrite.shards:
+        if rewrite.keys_move(number):
             # Keys are about to move, so what the log still holds for them here must be finished here.
             end = link.admin.offsets([lane.partition], "end")[lane.partition]
             for message in link.inbox.until(lane.partition, end):

@@ -12,12 +12,6 @@ Policy = Literal["stored", "group", "earliest", "latest"]
 KEEP_OFFSETS = "`streamcp state reset CONFIG --offsets stored`"
 
 
-def made_anew(topic: str) -> Stopped:
-    return Stopped(
-        f"the topic {topic} was made anew, so its offsets are void. {KEEP_OFFSETS} reads it from its start"
-    )
-
-
 def group_offsets(link: Link, number: int, cursor: Cursor) -> dict[Partition, int]:
     """The offsets that the consumer group holds beside this cursor."""
     lanes = {Partition(link.topics.lanes[name], number): lane.next for name, lane in cursor.lanes.items()}
@@ -33,7 +27,9 @@ def checked(link: Link, number: int, stored: Cursor | None) -> Cursor:
                 f"output. Put kafka.group back; or stop that group's workers, and {KEEP_OFFSETS} hands it over"
             )
         for topic in link.topics.made_anew(stored.ids):
-            raise made_anew(topic)
+            raise Stopped(
+                f"the topic {topic} was made anew, so its offsets are void. {KEEP_OFFSETS} reads it from its start"
+            )
     cursor = stored or moved(link, number, None, "earliest")
     offsets = group_offsets(link, number, cursor)
     # A group's offsets expire when it is idle, so only one that is there can disagree.
@@ -57,7 +53,10 @@ def checked(link: Link, number: int, stored: Cursor | None) -> Cursor:
                 f"still needed. Raise the topic's retention; then {KEEP_OFFSETS} goes on without them"
             )
         if offsets[partition] > ends[partition]:
-            raise made_anew(partition.topic)
+            raise Stopped(
+                f"{partition} ends at offset {ends[partition]}, but {offsets[partition]} had been read: the topic "
+                "was made anew or cut short. `streamcp state reset CONFIG --offsets earliest` reads it from its start"
+            )
     return cursor
 
 
@@ -84,7 +83,8 @@ def moved(link: Link, number: int, stored: Cursor | None, policy: Policy) -> Cur
         earlier = {name: LaneCursor(read[p], read[p]) for name, p in lanes.items() if p in read}
     cursors = {}
     for name, partition in lanes.items():
-        lane = LaneCursor() if partition.topic in void else earlier.get(name, LaneCursor())
+        is_new = partition.topic in void or (stored and partition.topic not in stored.counts)
+        lane = LaneCursor() if is_new else earlier.get(name, LaneCursor())
         cursors[name] = LaneCursor(within(partition, lane.next), within(partition, lane.floor), lane.digest)
     offsets = [(*partition, within(partition, wanted.get(partition, 0))) for partition in sorted(inputs)]
     shape, tuning = (

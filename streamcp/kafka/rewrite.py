@@ -40,6 +40,36 @@ class Rewrite:
         self.cursors = [self._cursor(number, policy) for number in range(self.shards)]
         self.keys: dict[str, list[tuple[str | None, Parts]]] = defaultdict(list)
         self.outputs: list[Outgoing] = []
+        self._skipped = [0] * self.shards
+
+    def keys_move(self, number: int) -> bool:
+        """Whether this shard was stored under another partition count."""
+        stored = self.stored[number]
+        return bool(stored and stored.counts.get(self._link.topics.state, self.shards) != self.shards)
+
+    def has_backlog(self, number: int) -> bool:
+        inbox = self._link.inbox
+        for name, lane in self.cursors[number].lanes.items():
+            partition, end = self._end_of(name, number)
+            inbox.open(partition, lane.next, 1)
+            with contextlib.ExitStack() as closing:
+                closing.callback(inbox.close, partition)
+                for message in inbox.until(partition, end):
+                    if message:
+                        return True
+                    inbox.poll(0.1)
+        return False
+
+    def skip_backlog(self, number: int) -> None:
+        for name, lane in self.cursors[number].lanes.items():
+            end = self._end_of(name, number)[1]
+            if name == KEYS:
+                self._skipped[number] = end - lane.next
+            lane.next = end
+
+    def _end_of(self, lane: str, number: int) -> tuple[Partition, int]:
+        partition = Partition(self._link.topics.lanes[lane], number)
+        return partition, self._link.admin.offsets([partition], "end")[partition]
 
     def _cursor(self, number: int, policy: positions.Policy | None) -> Cursor:
         stored, every = self.stored[number], [cursor for cursor in self.stored if cursor]
@@ -51,7 +81,7 @@ class Rewrite:
         return positions.moved(self._link, number, stored, policy or "stored")
 
     def commit(self, change: Change | None) -> None:
-        link, messages = self._link, self.outputs
+        link, messages, now = self._link, self.outputs, int(1000 * time.time())
         writes = [
             dict[bytes, bytes | None].fromkeys(
                 name for lane in link.topics.lanes for name in c.message_keys(lane)
@@ -66,8 +96,14 @@ class Rewrite:
         offsets: dict[Partition, int] = {}
         for number, (own, cursor) in enumerate(zip(writes, self.cursors, strict=True)):
             if change:
-                offset, reshaped = cursor.lanes[KEYS].next, cursor.shape != shape_of(link.settings)
-                here = msgspec.structs.replace(change, offset=offset, shards=self.shards, reshaped=reshaped)
+                here = msgspec.structs.replace(
+                    change,
+                    offset=cursor.lanes[KEYS].next - self._skipped[number],
+                    shards=self.shards,
+                    reshaped=cursor.shape != shape_of(link.settings),
+                    skipped=self._skipped[number],
+                    time=now,
+                )
                 own.update([history_write(len(self.contents[number].history), here)])
             cursor.shape = shape_of(link.settings)
             cursor.lanes = {name: LaneCursor(lane.next, lane.next) for name, lane in cursor.lanes.items()}

@@ -62,6 +62,10 @@ class Change(Struct):
     """Of the file that was imported."""
     reshaped: bool = False
     """Whether settings that are built into the state changed with it."""
+    skipped: int = 0
+    """How many of the log's offsets, from `offset` on, were never processed."""
+    time: int = 0
+    """In epoch milliseconds, which orders it among other partitions' messages."""
 
 
 class Head(Struct):

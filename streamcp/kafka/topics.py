@@ -80,9 +80,12 @@ class Topics:
             )
         self._identify(admin)
 
-    def made_anew(self, ids: dict[str, str]) -> list[str]:
-        """Since they had these ids. None, if the state topic is new too: then all were copied from elsewhere."""
-        changed = [topic for topic, id in ids.items() if id and self.ids.get(topic, "") not in ("", id)]
+    def with_other_ids(self, ids: dict[str, str]) -> list[str]:
+        return [topic for topic, id in ids.items() if id and self.ids.get(topic, "") not in ("", id)]
+
+    def made_anew(self, stored_ids: dict[str, str]) -> list[str]:
+        """None, if the state topic that holds these ids is new too: then all were copied from elsewhere."""
+        changed = self.with_other_ids(stored_ids)
         return [] if self.state in changed else changed
 
     def _identify(self, admin: Admin) -> None:

@@ -175,9 +175,11 @@ class Worker:
         # A broker that is starting may not know a topic yet, so it must be missing twice.
         missing, self._missing = self._missing, set(topics.every) - counts.keys()
         for topic in sorted(missing & self._missing):
-            raise Stopped(f"the topic {topic} has been deleted. Starting again creates it")
-        for topic in topics.made_anew(admin.topic_ids(list(topics.ids))):
-            raise positions.made_anew(topic)
+            raise Stopped(
+                f"the topic {topic} has been deleted. The next start creates it, and says what else to do"
+            )
+        for topic in topics.with_other_ids(admin.topic_ids(list(topics.ids))):
+            raise Stopped(f"the topic {topic} has been deleted and made anew. The next start says what to do")
         for topic, before in topics.shaping_counts.items():
             if counts.get(topic, before) != before:
                 raise Stopped(

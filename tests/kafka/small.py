@@ -3,9 +3,17 @@
 import json
 import random
 
+from confluent_kafka.admin import AdminClient
+
 from tests.support.pipeline import by_key
 
 FIELDS = {"target": "y", "key": "shop"}
+
+
+def administer(pipeline, action, *requests):
+    admin = AdminClient({"bootstrap.servers": pipeline.settings.kafka.bootstrap})
+    for done in getattr(admin, action)(list(requests)).values():
+        done.result()
 
 
 def rows(pipeline, start, stop):

@@ -1,7 +1,10 @@
 import json
 
-from tests.kafka.small import FIELDS, assert_equals, feed, rows, serve
-from tests.support.pipeline import by_key
+from confluent_kafka.admin import NewPartitions
+
+from streamcp.kafka.topics import partition_of
+from tests.kafka.small import FIELDS, administer, assert_equals, feed, rows, serve
+from tests.support.pipeline import by_key, eventually
 
 USER_MODEL = {"kind": "tests.support.models:RunningMean"}
 
@@ -55,19 +58,15 @@ def test_resets_are_part_of_the_history(make_pipeline):
 
 
 def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
-    from confluent_kafka.admin import AdminClient, NewPartitions
-
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
     feed(pipeline, 0, 8000)
     slow = pipeline.start(program=("-m", "tests.support.slow_worker"))
     pipeline.wait_for("outcomes", 1)
     slow.stop()
     assert len(pipeline.read("outcomes")) < 8000
-    admin = AdminClient({"bootstrap.servers": pipeline.settings.kafka.bootstrap})
 
     def grow(role):
-        for done in admin.create_partitions([NewPartitions(f"{pipeline.name}.{role}", 3)]).values():
-            done.result()
+        administer(pipeline, "create_partitions", NewPartitions(f"{pipeline.name}.{role}", 3))
 
     grow("log")
     assert "has 3 partitions where the state expects 1" in pipeline.start().last_words()
@@ -75,6 +74,8 @@ def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
     grow("by-id")
     grow("examples")
     assert "--offsets stored" in pipeline.start().last_words()
+    refused = pipeline.command("state", "reset", pipeline.config, "--all", status=1)
+    assert "placed under its old partition count" in refused.stderr
     pipeline.command("state", "reset", pipeline.config, "--offsets", "stored")
     pipeline.start()
     pipeline.wait_for("outcomes", 8000)
@@ -82,3 +83,50 @@ def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
     pipeline.wait_for("outcomes", 8400)
     assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 8400)))
     assert_equals(pipeline, pipeline.replay("--from-kafka"))
+
+
+def test_starting_over_drops_the_logs_backlog(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    feed(pipeline, 0, 8000)
+    slow = pipeline.start(program=("-m", "tests.support.slow_worker"))
+    pipeline.wait_for("outcomes", 1)
+    slow.stop()
+    done = len(pipeline.read("outcomes"))
+    assert done < 8000
+    pipeline.command("state", "reset", pipeline.config, "--all", "--offsets", "earliest")
+    pipeline.start()
+    pipeline.wait_for("outcomes", done + 8000)
+    assert pipeline.read("outcomes")[done:] == pipeline.replay(rows(pipeline, 0, 8000))["outcomes"]
+    assert_equals(pipeline, pipeline.replay("--from-kafka"))
+
+
+def test_a_reset_before_keys_move_is_replayed_before_their_new_records(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    serve(pipeline, 0, 100).stop()
+    pipeline.command("state", "reset", pipeline.config, "--model")
+    grown = [NewPartitions(f"{pipeline.name}.{role}", 5) for role in ("log", "state", "by-id")]
+    administer(pipeline, "create_partitions", *grown)
+    with pipeline.link() as link:
+        eventually(lambda: set(link.admin.partition_counts(link.topics.internal).values()) == {5})
+    pipeline.command("state", "reset", pipeline.config, "--offsets", "stored")
+    # Only keys that have left partition 0, so that no later message there marks the reset's time.
+    moved = [
+        line
+        for line in rows(pipeline, 100, 200).read_text().splitlines()
+        if partition_of(json.loads(line)["shop"], 5)
+    ]
+    (log := pipeline.folder / "moved.jsonl").write_text("\n".join(moved))
+    pipeline.command("feed", log, "--config", pipeline.config)
+    pipeline.start()
+    pipeline.wait_for("outcomes", 100 + len(moved))
+    assert moved
+    assert_equals(pipeline, pipeline.replay("--from-kafka"))
+
+
+def test_the_log_may_be_renamed(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    serve(pipeline, 0, 100).stop()
+    pipeline.configure(kafka={"log": "NAME.another"})
+    pipeline.command("state", "reset", pipeline.config, "--offsets", "stored")
+    serve(pipeline, 100, 200)
+    assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 200)))

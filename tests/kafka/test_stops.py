@@ -4,23 +4,16 @@ import json
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import AdminClient
 
 from streamcp.engine import Settings, Stopped
 from streamcp.kafka import positions
 from streamcp.kafka.restore import read_state, restore
 from streamcp.kafka.topics import Topics
 from streamcp.kafka.transport import Partition, Unavailable
-from tests.kafka.small import FIELDS, assert_equals, feed, rows, serve
+from tests.kafka.small import FIELDS, administer, assert_equals, feed, rows, serve
 from tests.support.pipeline import eventually
 
 CLIENTS = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
-
-
-def administer(pipeline, action, *requests):
-    admin = AdminClient({"bootstrap.servers": pipeline.settings.kafka.bootstrap})
-    for done in getattr(admin, action)(list(requests)).values():
-        done.result()
 
 
 def reset(pipeline, *options):
@@ -65,6 +58,7 @@ def test_topics_that_were_all_copied_to_another_cluster_are_not_new():
     topics.ids = {"a.examples": "3", "a.log": "", "a.state": "4"}
     assert topics.made_anew({"a.examples": "1", "a.log": "5", "a.state": "4"}) == ["a.examples"]
     assert topics.made_anew({"a.examples": "1", "a.log": "5", "a.state": "2"}) == []
+    assert topics.with_other_ids({"a.state": "2"}) == ["a.state"]
 
 
 def test_a_topic_deleted_under_a_worker_is_named(make_pipeline):
