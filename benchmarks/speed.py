@@ -224,17 +224,17 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, help="default: each part's full size")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="default: 15 for the short parts, 5 for the rest")
     options, passed = parse(parser, PARTS), True
     header("Work", "Events", "Ours/s", "Beside", "Theirs/s", "Ratio (range)", "Target", "Result")
     for part in options.parts:
         contest, events, target, work, peer = PARTS[part]
-        events = options.events or events
+        events, repeats = options.events or events, options.repeats or (15 if events < 100_000 else 5)
         with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
             for side in contest(min(events, 3000), Path(folder)):
                 side()  # kernels compile once per install, which is no part of a run
             sides = contest(events, Path(folder))
-            ours, theirs = np.array([[events / side() for side in sides] for _ in range(options.repeats)]).T
+            ours, theirs = np.array([[events / side() for side in sides] for _ in range(repeats)]).T
         met = median(ours / theirs) >= (target or 0)
         rates = f"{median(ours):,.0f}", peer, f"{median(theirs):,.0f}"
         row(

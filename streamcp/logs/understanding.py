@@ -1,5 +1,6 @@
 """What each field was taken for, and what looks wrong about that. It goes by a sample of the records."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -12,6 +13,7 @@ from streamcp.engine.values import as_text, shown, spells_number
 
 MOST_FIELDS, MOST_VALUES, FEWEST_VALUES = 500, 2000, 50
 FIRST_RECORDS = 1024
+_DAY_NUMBER = re.compile(r"[345]\d{4}(\.\d+)?")  # from 1982 to 2064
 
 
 class Understanding:
@@ -23,6 +25,7 @@ class Understanding:
         self._values: dict[str, list[str]] = defaultdict(list)
         self._types: dict[str, set[bool]] = defaultdict(set)
         self._looked_at = 0
+        self._first_time = ""
 
     def look_at(self, batch: list[Record]) -> None:
         """All of the first records, and then one from each batch."""
@@ -32,6 +35,8 @@ class Understanding:
                 flat, layout = self._reader.open(record)
             except Unusable:
                 continue
+            if layout.time and not self._first_time and flat[layout.time] is not None:
+                self._first_time = as_text(flat[layout.time])
             for source in flat:
                 if source not in self._roles and len(self._roles) < MOST_FIELDS:
                     role = "id" if source in layout.label_id else layout.roles.get(source, "ignored")
@@ -72,6 +77,11 @@ class Understanding:
         return {"prediction": "number", "time": "time", "ignored": None}.get(role, "text")
 
     def warnings(self) -> Iterator[str]:
+        if _DAY_NUMBER.fullmatch(self._first_time):
+            yield (
+                f"The first time, {self._first_time}, was read as seconds into 1970. If it is a spreadsheet's day "
+                'number, set log.time_format = "excel"'
+            )
         for source, values in self._values.items():
             kind, name, distinct = self._type(source, "feature"), shown(source), len(set(values))
             texts = [value for value in values if not spells_number(value)]

@@ -86,6 +86,7 @@ def test_a_state_file_replaces_nothing_but_a_state_file(replay, more):
         ('{"x":{"0":1,"1":2},"y":{"0":3,"1":4}}', [], 2, 'to_json(orient="records")'),
         ("x,y\n1,2\n", ["--set", "fields.types.xx=category"], 2, 'no field "xx"'),
         ("id,x,y\n1,1,2\n", ["--set", "labels.mode=joined"], 0, "Nothing was predicted"),
+        ("t,y\n45364.5,2\n", ["--time", "t"], 0, 'set log.time_format = "excel"'),
         ("x,y\n1,2\n", ["--epsilon", "0.9"], 0, "For that coverage, use 0.1"),
         (
             "x,y\n1,2\n",
@@ -95,7 +96,7 @@ def test_a_state_file_replaces_nothing_but_a_state_file(replay, more):
         ),
     ],
 )
-def test_a_run_that_can_show_nothing_says_why(replay, content, words, status, said):
+def test_a_likely_slip_is_pointed_out(replay, content, words, status, said):
     Path("log").write_text(content)
     run = replay("log", "--target", "y", *words)
     assert (run.status, said in run.out + run.err) == (status, True)
