@@ -160,22 +160,24 @@ def workers(job, options):
     return True
 
 
+def tail_at_half_load(running, options):
+    """The rate, and the 99th percentile of the delay."""
+    # Full load is taken from a long burst, in which the wait for the last commits counts for little.
+    long = int(running.burst(options.events)[1] * options.seconds / 2)
+    rate = running.burst(long)[1] / 2
+    return rate, np.quantile(running.delays(rate, options.seconds), 0.99)
+
+
 def delay(job, options):
     passed = True
     for client in CLIENTS:
         running = job(client)
-        # Full load is taken from a long burst, in which the wait for the last commits counts for little.
-        long = int(running.burst(options.events)[1] * options.seconds / 2)
-        rate = running.burst(long)[1] / 2
-        tail, interval = np.quantile(running.delays(rate, options.seconds), 0.99), running.commit_interval
-        met = tail < INTERVALS * interval
-        work = f"99th percentile delay at half load ({rate:,.0f}/s), `{client}`"
-        figures = (
-            f"{tail * 1000:,.0f} ms",
-            f"commit interval: {interval * 1000:,.0f} ms",
-            f"{tail / interval:.2f}×",
-        )
-        row(work, *figures, f"under {INTERVALS}×", verdict(met))
+        rates, tails = np.array([tail_at_half_load(running, options) for _ in range(options.repeats)]).T
+        interval = running.commit_interval
+        met = median(tails) < INTERVALS * interval
+        work = f"99th percentile delay at half load ({median(rates):,.0f}/s), `{client}`"
+        figures = f"{median(tails) * 1000:,.0f} ms", f"commit interval: {interval * 1000:,.0f} ms"
+        row(work, *figures, spread(tails / interval), f"under {INTERVALS}×", verdict(met))
         passed &= met
     return passed
 

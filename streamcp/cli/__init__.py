@@ -1,6 +1,7 @@
 """The `streamcp` command. Each subcommand is a module here, with `add_arguments` and `main`."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -50,6 +51,7 @@ def _run(argv: list[str]) -> int:
 
     # Events make many short-lived objects and no cycles, so the default rate of collection only costs time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # or Python walks all of the compiler's objects once more as it exits
 
     try:
         return int(args.command_main(args))

@@ -10,7 +10,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET, ValidationError, convert, structs
+from msgspec import ValidationError, convert, structs
 
 from streamcp.conformal.compiled import Array
 from streamcp.engine.columns import Columns
@@ -26,8 +26,6 @@ from streamcp.engine.streams import Streams
 from streamcp.engine.values import LARGEST
 
 FEWEST_ROWS_PER_KEY = 8  # on average; with fewer, single calls are quicker
-_PLAIN = {(ANY, UNSET, None)}
-_how_it_came = attrgetter("source", "key", "problem")
 Parts = dict[Stream, Array]
 """Each key's stream, with its rows."""
 
@@ -114,14 +112,15 @@ def _predicted(parts: Parts, names: list[str], table: Array) -> list[Array]:
 
 def _rows(context: Context, records: Sequence[Record]) -> tuple[list[dict[str, Any]], Layout]:
     most = context.limits.record_bytes
-    if set(map(_how_it_came, records)) != _PLAIN:
+    if any(map(attrgetter("problem"), records)) or set(map(attrgetter("source"), records)) != {ANY}:
         raise ValueError("not all are plain records")
     rows = [
         parse_json(record.raw or b"", most) if record.value is None else record.value for record in records
     ]
     flat, layout = context.reader.open(Record("", rows[0]))
     names = rows[0].keys()
-    if flat is not rows[0] or not all(map(names.__eq__, map(dict.keys, rows))):
+    # Every name is looked up in every row, here or as a number, so rows of one length have the same fields.
+    if flat is not rows[0] or len(set(map(len, rows))) > 1:
         raise ValueError("they are nested, or their fields differ")
     for source in names:
         unconverted = layout.roles.get(source) not in ("target", "prediction", "feature")

@@ -12,7 +12,7 @@ from streamcp.logs.log import Log
 from streamcp.logs.summary import Summary
 
 Outputs = list[Output] | Columns
-FEWEST, SINGLY, BULK, KEYED_BULK = 16, 256, 2048, 8192  # records in a batch
+FEWEST, SINGLY, BULK, KEYED_BULK = 16, 256, 4096, 8192  # records in a batch
 
 
 class Replay(Protocol):
@@ -42,14 +42,15 @@ class LogReplay:
         largest = SINGLY if not in_bulk else KEYED_BULK if summary.settings.fields.key else BULK
         # The report reads the monitors between batches, so a short log gets short ones.
         while batch := list(islice(remaining, min(max(FEWEST, summary.records // 64), largest))):
-            # A row that was split in two is still one record to its owner.
-            summary.records += sum([record.source != SPLIT_LABEL for record in batch])
             pieces = [batch[start : start + SINGLY] for start in range(0, len(batch), SINGLY)]
             for piece in pieces:
                 summary.understanding.look_at(piece)
             if in_bulk and (columns := bulk.take(self.engine._streams, batch)):
+                summary.records += len(batch)
                 yield columns
             else:
+                # A row that was split in two is still one record to its owner.
+                summary.records += sum([record.source != SPLIT_LABEL for record in batch])
                 for piece in pieces:
                     yield [output for record in piece for output in self.engine.handle(record)]
         if not summary.records:

@@ -122,7 +122,8 @@ class Collector:
 
     def _add_outcomes(self, places: Array, rows: Array) -> None:
         buckets, y, levels = self.buckets, rows[2], np.split(rows[4:], len(self.epsilons))
-        self.p_values += np.histogram(rows[3][~np.isnan(rows[3])], P_VALUE_BINS, (0, 1))[0]
+        if len(ranks := rows[3][~np.isnan(rows[3])]):
+            self.p_values += np.histogram(ranks, P_VALUE_BINS, (0, 1))[0]
         buckets.add(SCORED, places, np.ones(len(y)))
         for level, (missed, size, _, _) in enumerate(levels):
             bounded = np.isfinite(size)

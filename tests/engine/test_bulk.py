@@ -39,6 +39,7 @@ def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids, ke
         rows.append(row | (ODD_ROWS[n // 700 % len(ODD_ROWS)] if n % 700 == 350 else {}))
     for n, spelling in enumerate(["-0", "-0.0", ".5", " 1", "1e-3", 2**70, True], 1):
         rows[4000 + 200 * n + 20] |= {"guess": spelling, "y": spelling}
+    rows[1500]["renamed"], rows[2600]["renamed"] = rows[1500].pop("b"), rows[2600].pop("note")
     log = tmp_path / "log.jsonl"
     log.write_text("\n".join(map(json.dumps, rows)))
     taken, take = [], bulk.take
