@@ -32,10 +32,14 @@ class Calibrator:
 
     def _require_own(self, prediction: Prediction[Any], ticket_bytes: int) -> None:
         try:
-            ours = len(prediction.ticket) == ticket_bytes and prediction.levels[0].epsilon == self.epsilons[0]
+            ticket, levels = prediction.ticket, prediction.levels
         except AttributeError:
             raise checks.wrong_type(A_PREDICTION, prediction) from None
-        if not ours:
+        if (
+            len(ticket) != ticket_bytes
+            or len(levels) != len(self.epsilons)
+            or levels[0].epsilon != self.epsilons[0]
+        ):
             raise ValueError(NOT_OURS)
 
     @staticmethod

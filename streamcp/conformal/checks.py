@@ -51,6 +51,10 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
+def category(value: Any) -> Any:
+    return None if is_missing(value) else value
+
+
 def label(value: Any) -> Any:
     if is_missing(value):
         raise ValueError(f"the label must be a class; got {value!r}")

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from streamcp.binary.losses import LOSSES, ProperLoss
 from streamcp.conformal import checks, sets
-from streamcp.conformal.calibrator import NOT_OURS, Calibration, Calibrator
+from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
 from streamcp.conformal.compiled import Array, grown, pack, unpack
 from streamcp.conformal.loss_scores import with_scores
@@ -147,8 +147,7 @@ class ClassificationCalibrator(Calibrator):
         if not all(0 <= chance <= 1 + 1e-9 for chance in chances):
             raise ValueError(f"probabilities must lie between 0 and 1; got {dict(probabilities)!r}")
         seq = self.labels_seen if seq is None else seq
-        if category is not None and checks.is_missing(category):
-            category = None
+        category = checks.category(category)
         trackers, windows = self._groups.get(category) or self._new_group()
         rows = self._rows(classes, len(trackers))
         inputs = np.array(chances)
@@ -187,8 +186,6 @@ class ClassificationCalibrator(Calibrator):
         checks.label(y)
         classes = len(getattr(prediction, "classes", ()))
         self._require_own(prediction, 8 * sets.TICKET_COLUMNS * (classes + 1))
-        if len(prediction.levels) != len(self.epsilons):
-            raise ValueError(NOT_OURS)
 
     def _rows(self, classes: tuple[Any, ...], known: int) -> Array:
         if not self._by_label:

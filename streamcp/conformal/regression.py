@@ -118,8 +118,8 @@ class RegressionCalibrator(Calibrator):
     ) -> Prediction[Intervals]:
         if not (type(point) is float and abs(point) < LARGEST):
             point = checks.number("the prediction", point)
-        if category is not None and checks.is_missing(category):
-            category = None
+        if category is not None:
+            category = checks.category(category)
         states, levels, window = self._groups.get(category) or self._new_group()
         written = bytearray(self._ticket_bytes)
         warming_up = _issue_one.call(states, levels, window, point, written)

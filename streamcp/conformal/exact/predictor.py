@@ -19,10 +19,6 @@ def _features(x: dict[Any, Any] | None) -> dict[Any, Any]:
     return {} if x is None else checks.features(x)
 
 
-def _category(category: Any) -> Any:
-    return None if checks.is_missing(category) else category
-
-
 class ExactPredictor:
     """A subclass makes regions from its latest `window` examples, and keeps them as plain data."""
 
@@ -41,7 +37,7 @@ class ExactPredictor:
     ) -> Prediction[Any]:
         """Predict, and change nothing. With `category`, the error rate holds within each of its values."""
         seq = self.labels_seen if seq is None else seq
-        prediction = self._predict(_features(x), _category(category), seq, self._tie_share(seq))
+        prediction = self._predict(_features(x), checks.category(category), seq, self._tie_share(seq))
         return msgspec.structs.replace(prediction, ticket=self.labels_seen.to_bytes(8))
 
     def p_value(
@@ -49,7 +45,7 @@ class ExactPredictor:
     ) -> float:
         """How well a label would conform to the examples known now. Changes nothing."""
         tie_share = self._tie_share(self.labels_seen if seq is None else seq)
-        return self._rank(_features(x), self._checked(y), _category(category), tie_share)[1]
+        return self._rank(_features(x), self._checked(y), checks.category(category), tie_share)[1]
 
     def observe(self, prediction: Prediction[Any], y: Any) -> Outcome:
         """Judge the regions that were issued, rank the example among those known now, and learn it."""
@@ -80,7 +76,7 @@ class ExactPredictor:
 
     def learn_one(self, x: dict[Any, Any] | None, y: Any, /, *, category: Any = None) -> None:
         """Learn an example without predicting it."""
-        self._learn(_features(x), self._checked(y), _category(category))
+        self._learn(_features(x), self._checked(y), checks.category(category))
         self.labels_seen += 1
 
     def snapshot(self) -> bytes:
