@@ -52,12 +52,13 @@ class Rewrite:
         for name, lane in self.cursors[number].lanes.items():
             partition, end = self._end_of(name, number)
             inbox.open(partition, lane.next, 1)
-            with contextlib.ExitStack() as closing:
-                closing.callback(inbox.close, partition)
+            try:
                 for message in inbox.until(partition, end):
                     if message:
                         return True
                     inbox.poll(0.1)
+            finally:
+                inbox.close(partition)
         return False
 
     def skip_backlog(self, number: int) -> None:

@@ -1,1 +1,3 @@
+"""Reading event logs, and writing results."""
+
 __all__: list[str] = []

@@ -143,7 +143,7 @@ class ValidityMonitor:
             self._epsilons,
             outcome.seq,
             float(error),
-            math.nan if residual is None or len(watch.anchors) == 1 else float(residual),
+            math.nan if residual is None or not watch.signed else float(residual),
             missed,
             unfilled,
             self._tolerance,

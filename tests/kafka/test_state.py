@@ -57,13 +57,20 @@ def test_resets_are_part_of_the_history(make_pipeline):
     assert all(b'"epsilon":0.2' in line for line in tried["predictions"])
 
 
-def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
-    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+def stop_with_a_backlog(pipeline):
+    """Return how many of 8,000 rows were processed."""
     feed(pipeline, 0, 8000)
     slow = pipeline.start(program=("-m", "tests.support.slow_worker"))
     pipeline.wait_for("outcomes", 1)
     slow.stop()
-    assert len(pipeline.read("outcomes")) < 8000
+    done = len(pipeline.read("outcomes"))
+    assert done < 8000
+    return done
+
+
+def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
+    stop_with_a_backlog(pipeline)
 
     def grow(role):
         administer(pipeline, "create_partitions", NewPartitions(f"{pipeline.name}.{role}", 3))
@@ -87,12 +94,7 @@ def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
 
 def test_starting_over_drops_the_logs_backlog(make_pipeline):
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
-    feed(pipeline, 0, 8000)
-    slow = pipeline.start(program=("-m", "tests.support.slow_worker"))
-    pipeline.wait_for("outcomes", 1)
-    slow.stop()
-    done = len(pipeline.read("outcomes"))
-    assert done < 8000
+    done = stop_with_a_backlog(pipeline)
     pipeline.command("state", "reset", pipeline.config, "--all", "--offsets", "earliest")
     pipeline.start()
     pipeline.wait_for("outcomes", done + 8000)
