@@ -5,7 +5,9 @@ import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
+import threading
 
 from streamcp import __version__
 
@@ -20,15 +22,29 @@ COMMANDS = {
     "state": "inspect, export, import or reset a pipeline's stored state",
 }
 FAILED, REFUSED, ALERTED = 1, 2, 3
-# What a shell reports for a process ended by SIGINT or SIGPIPE.
-INTERRUPTED, PIPE_CLOSED = 130, 141
+# What a shell reports for a process ended by SIGINT, SIGPIPE or SIGTERM.
+INTERRUPTED, PIPE_CLOSED, TERMINATED = 130, 141, 143
+
+
+class _Terminated(KeyboardInterrupt):
+    """So that SIGTERM clears away partial files as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
 
 
 def main(argv: list[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    is_main = threading.current_thread() is threading.main_thread()
+    earlier = signal.signal(signal.SIGTERM, _terminate) if is_main else None
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
+        if sys.stdout is None:  # it was closed before the start
+            return status or PIPE_CLOSED
         sys.stdout.flush()
+    except _Terminated:
+        return _complain("terminated", TERMINATED)
     except KeyboardInterrupt:
         return _complain("interrupted", INTERRUPTED)
     except BrokenPipeError:
@@ -38,6 +54,9 @@ def main(argv: list[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _complain(f"{place}{error.strerror or error}", FAILED)
+    finally:
+        if earlier is not None:
+            signal.signal(signal.SIGTERM, earlier)
     return status
 
 
@@ -80,5 +99,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
 
 
 def _complain(message: str, status: int) -> int:
-    print("streamcp:", *message.splitlines(), file=sys.stderr)
+    from streamcp.engine.values import printable
+
+    print("streamcp:", printable(message), file=sys.stderr)
     return status

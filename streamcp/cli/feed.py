@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import deque
 from pathlib import Path
 
 from streamcp.cli.config import add_set_option, load_settings
@@ -21,6 +22,8 @@ def main(args: argparse.Namespace) -> int:
 
     settings = load_settings(args.config, args.set, log_overrides(args))
     records = open_log(args, settings)
+    if not records.is_piped:  # what would be refused halfway must not be half published
+        deque(records, maxlen=0)
     with connect(settings) as link:
         counts = feed(link, records, rate=args.rate)
     said = f"Published {counts.total():,} records to {' and '.join(link.topics.inputs)}."

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-on",
         choices=["info", "warning", "critical"],
-        help="exit with status 3 if an alert is this severe, or more",
+        help="exit with status 3 if an alert is this severe, or more, or if the verdict is broken or not_judged",
     )
     parser.add_argument(
         "--from-kafka", action="store_true", help="replay what `run` has processed, in place of a LOG"
@@ -51,19 +51,20 @@ def main(args: argparse.Namespace) -> int:
     state = args.load_state and state_file.read(args.load_state)
     if args.save_state:
         state_file.require_free(args.save_state, args.overwrite)
+        _require_apart(args.save_state.resolve(), args.out.resolve())
 
     # These load the compiler, which --help and a misspelt field need not wait for.
+    from streamcp.cli.conclusion import conclude
     from streamcp.cli.progress import with_progress
-    from streamcp.cli.verdict import conclude
     from streamcp.logs.replays import LogReplay
-    from streamcp.logs.results import require_free, write_results
+    from streamcp.logs.results import claimed, write_results
     from streamcp.logs.summary import Summary
     from streamcp.report.collector import Collector
     from streamcp.report.page import FILE_NAME, render
 
-    require_free(args.out, args.overwrite)
     summary = Summary(settings)
     with ExitStack() as stack:
+        stack.enter_context(claimed(args.out, args.overwrite))
         replay: Replay
         if log is None:
             from streamcp.kafka.history import History
@@ -81,6 +82,13 @@ def main(args: argparse.Namespace) -> int:
     if args.save_state:
         state_file.write(args.save_state, replay.engine.snapshot())
     return conclude(summary, args.out, args.fail_on)
+
+
+def _require_apart(state: Path, out: Path) -> None:
+    if out.is_relative_to(state) or (state.parent == out and state.suffix in (".jsonl", ".json", ".html")):
+        raise Refused(
+            f"--save-state: {state} is in the way of the results; choose a name such as {out / 'end.state'}"
+        )
 
 
 def _outputs(replay: "Replay", summary: "Summary", keep_state: bool) -> Iterator["Outputs"]:

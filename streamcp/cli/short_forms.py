@@ -34,7 +34,12 @@ _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
         "linear (the default), tree, ridge, knn, gaussian, or module:factory",
         {"metavar": "KIND"},
     ),
-    ("--prediction", "fields.prediction", "the field that holds your own model's prediction", _FIELD),
+    (
+        "--prediction",
+        "fields.prediction",
+        "the field of your own model's prediction, or one for each class",
+        _FIELD,
+    ),
     ("--features", "fields.features", "default: every field that has no other role", _FIELDS),
     ("--ignore", "fields.ignore", "fields that are not features", _FIELDS),
     ("--id", "fields.id", 'what names an event; default: the field "id", else the row number', _FIELDS),

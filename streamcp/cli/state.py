@@ -18,6 +18,7 @@ _ACTIONS = {
     "inspect": "describe the stored state, or a state file, as JSON; loads no pickle",
     "export": "write the state to a file; workers may be running",
     "import": "replace the state with a file that you trust; stop the workers first",
+    "sign": "vouch for the pickled models in a state file, with STREAMCP_STATE_KEY",
     "reset": "start part of the state afresh, or move its offsets; stop the workers first",
 }
 
@@ -26,9 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     for name, purpose in _ACTIONS.items():
         action = actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if name == "sign":
+            continue
         action.add_argument("config", type=Path, metavar="CONFIG" + "|FILE" * (name == "inspect"))
         add_set_option(action)
-    for name in ("export", "import"):
+    for name in ("export", "import", "sign"):
         actions.choices[name].add_argument("file", type=Path, metavar="FILE")
     actions.choices["export"].add_argument("--overwrite", action="store_true", help="replace an earlier file")
     actions.choices["import"].add_argument("--replace", action="store_true", help="discard the present state")
@@ -53,6 +56,8 @@ def main(args: argparse.Namespace) -> int:
     from streamcp.engine.snapshot import MAGIC, Snapshot
     from streamcp.kafka.link import connect
 
+    if args.action == "sign":
+        return _sign(args.file)
     if args.action == "inspect" and (data := state_file.read(args.config)).startswith(MAGIC):
         snapshot = Snapshot.from_bytes(data)
         return _print({"settings": snapshot.settings, "keys": describe_keys(snapshot.keys)})
@@ -62,6 +67,18 @@ def main(args: argparse.Namespace) -> int:
         return {"inspect": _inspect, "export": _export, "import": _import, "reset": _reset}[args.action](
             link, args
         )
+
+
+def _sign(path: Path) -> int:
+    from streamcp.engine.snapshot import Snapshot, signed, state_key
+
+    if not (secret := state_key()):
+        raise Refused("set STREAMCP_STATE_KEY to the secret that the file is to be loaded under")
+    snapshot = Snapshot.from_bytes(state_file.read(path))
+    snapshot.keys = [(key, signed(parts, secret)) for key, parts in snapshot.keys]
+    state_file.write(path, snapshot.to_bytes())
+    print(f"Signed {path}.", file=sys.stderr)
+    return 0
 
 
 def _inspect(link: "Link", _: argparse.Namespace) -> int:
@@ -81,12 +98,13 @@ def _inspect(link: "Link", _: argparse.Namespace) -> int:
 
 
 def _export(link: "Link", args: argparse.Namespace) -> int:
+    from streamcp.engine.description import describe_keys
     from streamcp.kafka.maintenance import export_state
 
     state_file.require_free(args.file, args.overwrite)
     snapshot = export_state(link)
     state_file.write(args.file, snapshot.to_bytes())
-    print(f"Exported {len(snapshot.keys):,} keys to {args.file}.", file=sys.stderr)
+    print(f"Exported {len(describe_keys(snapshot.keys)):,} keys to {args.file}.", file=sys.stderr)
     return 0
 
 

@@ -1,6 +1,6 @@
 """State files on disk."""
 
-import os
+import tempfile
 from pathlib import Path
 
 from streamcp.engine import Refused
@@ -15,8 +15,17 @@ def read(path: Path) -> bytes:
 
 
 def require_free(path: Path, overwrite: bool) -> None:
-    if not path.exists():
-        return
+    """Refuse now a path that `write` would fail on after all the work."""
+    try:
+        tempfile.TemporaryFile(
+            dir=next(folder for folder in path.absolute().parents if folder.exists())
+        ).close()
+        if not path.exists():
+            return
+    except OSError as error:
+        raise Refused(f"{path} cannot be written: {error.strerror}") from None
+    except StopIteration:
+        pass  # the root
     if not path.is_file():
         raise Refused(f"{path} is a folder or a device; name a file for the state")
     with path.open("rb") as earlier:
@@ -29,11 +38,12 @@ def require_free(path: Path, overwrite: bool) -> None:
 
 
 def write(path: Path, data: bytes) -> None:
-    """An earlier file stays whole until the new one is."""
+    """An earlier file stays whole until the new one is. It holds labels and features, so only its owner may read it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    descriptor, name = tempfile.mkstemp(prefix=".streamcp-partial-", dir=path.parent)
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        Path(name).replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        Path(name).unlink(missing_ok=True)

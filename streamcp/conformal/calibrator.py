@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from streamcp.conformal import checks
+from streamcp.conformal.compiled import OwnsArrays
 from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.tracker import allowed_misses
 
@@ -11,7 +12,7 @@ A_PREDICTION = "the prediction that `predict_region` returns"
 NOT_OURS = "this prediction was issued by a predictor with other settings"
 
 
-class Calibrator:
+class Calibrator(OwnsArrays):
     def __init__(
         self, epsilon: checks.Epsilon, calibration: Calibration, window: int, smoothed: bool, seed: int
     ) -> None:

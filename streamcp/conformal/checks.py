@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +13,10 @@ from streamcp.conformal.compiled import Array
 # Squares of anything smaller still fit in a float.
 LARGEST = 1e100
 MAX_LEVELS = 16
+# A region needs 1/ε labels to be bounded, so no stream gets past the warm-up of anything smaller.
+SMALLEST_EPSILON = 1e-9
+# Rounding to one decimal can add this much. A sum below 1 is fine: a model may list only its likeliest classes.
+LARGEST_TOTAL = 1.1 + 1e-9
 
 Epsilon = float | Sequence[float]
 
@@ -20,6 +25,8 @@ def levels(epsilon: Epsilon) -> tuple[float, ...]:
     values = tuple(float(value) for value in np.atleast_1d(epsilon))
     if not values or not all(0 < value < 1 for value in values):
         raise ValueError(f"epsilon is an error rate between 0 and 1, such as 0.1; got {epsilon!r}")
+    if min(values) < SMALLEST_EPSILON:
+        raise ValueError(f"epsilon must be at least {SMALLEST_EPSILON:g}; got {epsilon!r}")
     if len(set(values)) < len(values) or len(values) > MAX_LEVELS:
         raise ValueError(f"epsilon takes at most {MAX_LEVELS} levels, all different; got {epsilon!r}")
     return values
@@ -64,6 +71,8 @@ def label(value: Any) -> Any:
 def number(name: str, value: Any) -> float:
     # A NumPy number would be compared at its own precision, which may not reach the bound.
     plain = value.item() if isinstance(value, np.generic) else value
+    if isinstance(plain, Decimal):
+        plain = float(plain)
     is_real = type(plain) is float or isinstance(plain, Real)
     if is_real and -LARGEST < plain < LARGEST:
         return float(plain)
@@ -79,10 +88,23 @@ def numbers(name: str, values: Any, dimensions: int = 1) -> Array:
     return array
 
 
+def total(probabilities: float) -> None:
+    if probabilities > LARGEST_TOTAL:
+        raise ValueError(f"the classes' probabilities sum to {probabilities:.3g}, and not to 1")
+
+
+def probabilities(by_class: Mapping[Any, Any]) -> dict[Any, float]:
+    chances = {name: float(by_class[name]) for name in by_class.keys()}  # noqa: SIM118 (a Series has no other way)
+    if not all(0 <= chance <= 1 + 1e-9 for chance in chances.values()):
+        raise ValueError(f"probabilities must lie between 0 and 1; got {chances!r}")
+    total(sum(chances.values()))
+    return chances
+
+
 def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
     """A copy without the missing values (None, NaN). Infinite and huge ones are refused."""
     try:
-        if math.hypot(*x.values()) < LARGEST:
+        if math.hypot(*x.values()) < LARGEST and Decimal not in map(type, x.values()):
             return {**x}
     except (TypeError, OverflowError):
         pass  # text, None or a vast integer: look at each value
@@ -90,7 +112,9 @@ def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
         raise wrong_type("a dict of features", x) from None
     present = {name: value for name, value in x.items() if type(value) is str or not is_missing(value)}
     for name, value in present.items():
-        if isinstance(value, Real):
+        if isinstance(value, Decimal):
+            present[name] = number(f"feature {name!r}", value)
+        elif isinstance(value, Real):
             number(f"feature {name!r}", value)
     return present
 

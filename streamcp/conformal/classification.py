@@ -10,6 +10,7 @@ from streamcp.binary.losses import LOSSES, ProperLoss
 from streamcp.conformal import checks, sets
 from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
+from streamcp.conformal.classes import ClassMatcher, UnknownClass, mismatch, plain_match
 from streamcp.conformal.compiled import Array, grown, pack, unpack
 from streamcp.conformal.loss_scores import with_scores
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
@@ -57,6 +58,7 @@ class ClassificationCalibrator(Calibrator):
         self._options = np.array([(self.seed, kind, *flags)], sets.OPTIONS)
         self._epsilons = np.array(self.epsilons)
         self._classes: dict[Any, int] = {}
+        self._matcher = ClassMatcher()
         self._groups: dict[Any, list[Array]] = {}
 
     def predict_region(
@@ -65,11 +67,20 @@ class ClassificationCalibrator(Calibrator):
         """Choose sets among the classes given and those seen as labels. Changes nothing."""
         if not hasattr(probabilities, "keys"):
             raise checks.wrong_type("probabilities by class, such as {True: 0.7, False: 0.3}", probabilities)
-        return self._issue(probabilities, category, seq, None)
+        return self._issue(checks.probabilities(probabilities), category, seq, None)
 
     def observe(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
-        """Score the sets that were issued, then learn from the label."""
+        """Score the sets that were issued, then learn from the label.
+
+        A label that plainly spells one of the classes, as True does "1", counts as that class. Labels that
+        keep failing to match raise `ValueError`.
+        """
         self._check(prediction, y)
+        matched = self._matcher.match(prediction, y, self._classes)
+        self._matcher.note(prediction, y, matched, self._classes)
+        return self._settle(prediction, matched)
+
+    def _settle(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
         classes = prediction.classes
         at = classes.index(y) if y in classes else len(classes)
         number = self._classes.setdefault(y, len(self._classes))
@@ -88,12 +99,13 @@ class ClassificationCalibrator(Calibrator):
             score,
             rank,
             levels_in(missed, self.epsilons) if missed else (),
-            cold,
+            cold > 0,
             category,
             delay,
             error=1.0 - prediction.class_probabilities[at] if at < len(classes) else 1.0,
             rescued=levels_in(rescued, self.epsilons) if rescued else (),
             prediction=prediction,
+            cold=levels_in(cold, self.epsilons) if cold else (),
         )
 
     def run(
@@ -101,14 +113,16 @@ class ClassificationCalibrator(Calibrator):
     ) -> Batch:
         """Predict and observe a stream in order, with each label `delay` predictions late.
 
-        `probabilities` has a column for each of `classes`, which default to 0, 1, 2 and so on.
+        `probabilities` has a column for each of `classes`, which default to a DataFrame's column names, or else
+        to 0, 1, 2 and so on.
         """
         table = checks.numbers("probabilities", probabilities, dimensions=2)
-        columns = {name: at for at, name in enumerate(classes if len(classes) else range(table.shape[1]))}
-        if len(columns) != table.shape[1] or not all(label in columns for label in labels):
-            raise ValueError("probabilities need one column for each class, and each label must be a class")
+        headings = list(getattr(probabilities, "columns", ()))
+        columns = _columns_by_class(headings, list(classes), set(labels), table.shape[1])
+        labels = _matched(labels, columns)
         if ((table < 0) | (table > 1)).any():
             raise ValueError("probabilities must lie between 0 and 1")
+        checks.total(table.sum(axis=1).max(initial=0.0))
         # Single calls sort the classes, and that order settles ties for the likeliest.
         names = tuple(sorted(columns, key=str))
         places, order = {name: at for at, name in enumerate(names)}, [columns[name] for name in names]
@@ -143,9 +157,7 @@ class ClassificationCalibrator(Calibrator):
     ) -> Prediction[LabelSet]:
         # Sorting keeps the result free of the order in which a model or a producer lists its classes.
         classes = tuple(sorted({**self._classes, **probabilities}, key=str))
-        chances = tuple([float(probabilities.get(name, 0.0)) for name in classes])
-        if not all(0 <= chance <= 1 + 1e-9 for chance in chances):
-            raise ValueError(f"probabilities must lie between 0 and 1; got {dict(probabilities)!r}")
+        chances = tuple([probabilities.get(name, 0.0) for name in classes])
         seq = self.labels_seen if seq is None else seq
         category = checks.category(category)
         trackers, windows = self._groups.get(category) or self._new_group()
@@ -213,9 +225,31 @@ class ClassificationCalibrator(Calibrator):
 
     def _state(self) -> Any:
         groups = [[category, *map(pack, group)] for category, group in self._groups.items()]
-        return [self.labels_seen, list(self._classes), groups]
+        return [self.labels_seen, list(self._classes), groups, *self._matcher.state()]
 
     def _restore(self, state: Any) -> None:
-        self.labels_seen, classes, groups = state
+        self.labels_seen, classes, groups, *matcher = state
+        self._matcher = ClassMatcher(*matcher)
         self._classes = {name: row for row, name in enumerate(classes)}
         self._groups = {category: [unpack(array, "f8") for array in arrays] for category, *arrays in groups}
+
+
+def _columns_by_class(
+    headings: list[Any], classes: list[Any], labels: set[Any], width: int
+) -> dict[Any, int]:
+    """Headings name the classes if they can. Others, such as "p0" and "p1", leave that to the order."""
+    named = [plain_match(heading, classes or labels) for heading in headings]
+    if classes and named and None not in named:
+        classes = named
+    elif not classes:
+        classes = headings if any(name is not None for name in named) else list(range(width))
+    if len(set(classes)) != width:
+        raise ValueError(f"probabilities need one column for each class; got {width} for {len(set(classes))}")
+    return {name: at for at, name in enumerate(classes)}
+
+
+def _matched(labels: Sequence[Any], classes: dict[Any, int]) -> list[Any]:
+    matches = {label: label if label in classes else plain_match(label, classes) for label in set(labels)}
+    if None in matches.values() or len(set(matches.values())) < len(matches):
+        raise UnknownClass(f"each label must be a class, but {mismatch(sorted(matches, key=str), classes)}")
+    return [matches[label] for label in labels]

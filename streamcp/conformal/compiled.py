@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -15,11 +18,32 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DRAW_TIE, DRAW_SHARE, DRAW_BAGS = 0, 1, 2
 
 
+class _OptionalCache(FunctionCache):
+    """A cache only saves time, so a disk that is full or damaged must cost nothing else."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except Exception:
+            return self._discard()
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
+        except Exception:
+            self._discard()
+
+    def _discard(self) -> None:
+        """The index is written first, and could be left pointing at the code of an earlier version."""
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
+
+
 def _compiled(function: Function, inline: Literal["never", "always"]) -> Function:
-    try:
-        return cast(Function, numba.njit(cache=True, error_model="numpy", inline=inline)(function))
-    except RuntimeError:  # there is no folder to cache in, so each process must compile
-        return cast(Function, numba.njit(error_model="numpy", inline=inline)(function))
+    dispatcher: Any = numba.njit(error_model="numpy", inline=inline)(function)
+    with suppress(RuntimeError):  # there is no folder to cache in, so each process must compile
+        dispatcher._cache = _OptionalCache(function)  # type: ignore[no-untyped-call]
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
@@ -52,6 +76,25 @@ class Direct(Generic[Function]):
             return self.call(*arguments)
 
         self.call = cast(Function, first_call)
+
+
+class OwnsArrays:
+    """Kernels write to these objects' arrays unchecked, and a pickle may bring them back mapped or read-only."""
+
+    __slots__ = ()
+
+    def __setstate__(self, state: Any) -> None:
+        for attributes in state if isinstance(state, tuple) else [state]:  # a class with slots has two
+            for name, value in (attributes or {}).items():
+                setattr(self, name, _owned(value))
+
+
+def _owned(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return np.array(value, order="K")
+    if type(value) in (list, tuple):
+        return type(value)(map(_owned, value))
+    return {name: _owned(item) for name, item in value.items()} if type(value) is dict else value
 
 
 @kernel

@@ -79,6 +79,17 @@ class Outcome(Struct, frozen=True):
     rescued: tuple[float, ...] = ()
     """The ε whose set held the label only because an empty set was given the likeliest class."""
     prediction: Prediction[Any] | None = None
+    cold: tuple[float, ...] = ()
+    """In warm-up: the ε that had too few labels, where that is not just those with unbounded regions."""
+
+    @property
+    def warm_regions(self) -> tuple[Any, ...]:
+        """For each ε, the region that was issued, or None if that level was still warming up."""
+        regions = self.prediction.levels if self.prediction else ()
+        if not self.warming_up:
+            return regions
+        cold = self.cold or [region.epsilon for region in regions if region.unbounded]
+        return tuple([region if cold and region.epsilon not in cold else None for region in regions])
 
 
 class Batch(Struct, frozen=True):

@@ -133,11 +133,11 @@ def settle(
     ticket: bytes,
     at: int,
     seq: int,
-) -> tuple[int, int, float, float, bool, float]:
-    """Return the levels missed and rescued, the p-value, the score, warm-up, and the delay seen."""
+) -> tuple[int, int, float, float, int, float]:
+    """Return the levels missed and rescued, the p-value, the score, the levels in warm-up, and the delay seen."""
     entry = np.frombuffer(ticket, np.float64)[at * TICKET_COLUMNS : (at + 1) * TICKET_COLUMNS]
     missed, rescued, rank = _settle(options, epsilons, trackers[row], windows[row], entry, seq)
-    return missed, rescued, rank, entry[SCORE], entry[COLD] > 0, trackers[row, DELAY]
+    return missed, rescued, rank, entry[SCORE], int(entry[COLD]), trackers[row, DELAY]
 
 
 @kernel

@@ -8,6 +8,7 @@ from river import base
 from streamcp.binary.losses import ProperLoss
 from streamcp.conformal import checks
 from streamcp.conformal.calibrator import Calibration
+from streamcp.conformal.classes import UnknownClass, mismatch
 from streamcp.conformal.classification import ClassificationCalibrator
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.regions import Intervals, LabelSet
@@ -87,8 +88,8 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         x = checks.features(x)
         if category is None and self.mondrian is not None:
             category = x.get(self.mondrian)
-        # A call that spreads even an empty dict is slower than a plain one.
-        point = self.model.predict_one(x, **kwargs) if kwargs else self.model.predict_one(x)
+        # A model may change what it is given. A call that spreads even an empty dict is slower than a plain one.
+        point = self.model.predict_one({**x}, **kwargs) if kwargs else self.model.predict_one({**x})
         # Some river models answer None until they have learnt.
         return self._calibrator._issue(0.0 if point is None else point, category, seq, x)
 
@@ -97,9 +98,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         y = self._calibrator._checked(prediction, y)
         # The model goes first, so that one that raises leaves the calibrator as it was.
         if kwargs:
-            self.model.learn_one(prediction.x or {}, y, **kwargs)
+            self.model.learn_one({**(prediction.x or {})}, y, **kwargs)
         else:
-            self.model.learn_one(prediction.x or {}, y)
+            self.model.learn_one({**(prediction.x or {})}, y)
         return self._calibrator._settle(prediction, y)
 
     def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
@@ -203,13 +204,23 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         x = checks.features(x)
         if category is None and self.mondrian not in (None, "label"):
             category = x.get(self.mondrian)
-        return self._calibrator._issue(self.model.predict_proba_one(x, **kwargs), category, seq, x)
+        probabilities = checks.probabilities(self.model.predict_proba_one({**x}, **kwargs))
+        return self._calibrator._issue(probabilities, category, seq, x)
 
     def observe(self, prediction: Prediction[LabelSet], y: Any, **kwargs: Any) -> Outcome:
         """Score what was issued and learn from it. Call once for each prediction, in any order."""
-        self._calibrator._check(prediction, y)
-        self.model.learn_one(prediction.x or {}, y, **kwargs)
-        return self._calibrator.observe(prediction, y)
+        calibrator, label = self._calibrator, y
+        calibrator._check(prediction, y)
+        # river's two-class linear models know only False and True, and take any other label for one of them.
+        two_sides = prediction.classes == (False, True) and type(prediction.point) is bool
+        if two_sides and y not in (False, True) and not getattr(self.model, "_multiclass", True):
+            y = calibrator._matcher.match(prediction, label, calibrator._classes)
+            if y is label:
+                raise UnknownClass(mismatch([*calibrator._classes, label], prediction.classes))
+        self.model.learn_one({**(prediction.x or {})}, y, **kwargs)
+        if y is not label:
+            calibrator._matcher.note(prediction, label, y, calibrator._classes)
+        return calibrator._settle(prediction, y)
 
     def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""

@@ -4,7 +4,7 @@ It serves the commonest replay: numbers only, keys that are known and not too ma
 All else goes singly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -15,14 +15,19 @@ from msgspec import ValidationError, convert, structs
 from streamcp.conformal.compiled import Array
 from streamcp.engine.columns import Columns
 from streamcp.engine.context import Context
+from streamcp.engine.controls import Activity
+from streamcp.engine.engine import Engine
+from streamcp.engine.envelopes import MARKS
 from streamcp.engine.errors import Unusable
 from streamcp.engine.events import ALERTS, Output
+from streamcp.engine.features import AGREES
+from streamcp.engine.gaps.key import KEY_BLOCK
 from streamcp.engine.layout import Layout
-from streamcp.engine.reading import Reader
+from streamcp.engine.reading import Reader, fingerprint
 from streamcp.engine.records import ANY, Record, parse_json
 from streamcp.engine.settings import Settings
 from streamcp.engine.stream import Stream
-from streamcp.engine.streams import Streams
+from streamcp.engine.streams import REPORT_RECORDS, Streams
 from streamcp.engine.values import LARGEST
 
 FEWEST_ROWS_PER_KEY = 8  # on average; with fewer, single calls are quicker
@@ -33,23 +38,23 @@ Parts = dict[Stream, Array]
 def suits(settings: Settings) -> bool:
     fields = settings.fields
     special = fields.lags or fields.model_version or settings.conformal.mondrian or settings.limits.key_idle
+    rewritten = fields.absent or settings.log.decimal == ","
     linear = settings.model.kind == "linear" and not settings.classifies
-    return linear and not special and not settings.joined and settings.monitor.stride == 1
+    return linear and not (special or rewritten) and not settings.joined and settings.monitor.stride == 1
 
 
-def take(streams: Streams, records: Sequence[Record]) -> Columns | None:
+def take(engine: Engine, records: Sequence[Record]) -> Columns | None:
     """None, with nothing changed, if any record needs more than the plainest treatment."""
+    streams = engine._streams
     reader, settings = streams.context.reader, streams.context.settings
-    supplied = settings.fields.prediction
+    supplied = settings.prediction_name
     try:
         rows, layout = _rows(streams.context, records)
         keys = _keys(reader, layout, rows)
         parts = _parts(streams, keys)
         names = [name for name, _ in layout.features]
         input_names = [supplied, *names] if supplied else names
-        if not all(
-            all(map(stream.numeric.get, names)) and stream.monitor.knows(input_names) for stream in parts
-        ):
+        if not (_is_calm(streams) and all(_is_steady(stream, names, input_names) for stream in parts)):
             return None
         sources = [layout.target, *[layout.prediction] * bool(supplied), *(at for _, at in layout.features)]
         table = _numbers(rows, sources, reader.values.missing_numbers)
@@ -68,10 +73,41 @@ def take(streams: Streams, records: Sequence[Record]) -> Columns | None:
             alerts.append((row, structs.replace(alert, key=stream.key, time=times[row] if times else None)))
         stream.seq += len(at)
         stream.records += len(at)
+        stream.features.leads.update({name: stream.features.leads[name] + AGREES * len(at) for name in names})
+        for count in _blocks(len(at), stream.gaps.activity.records, KEY_BLOCK):
+            _note_labelled(stream.gaps.activity, count)
+            stream.gaps.taken(count, stream.seq)
         for row in at.tolist() if layout.id else ():
-            stream.remember(ids[row], None)
+            stream.remember(ids[row], None, fingerprint(rows[row], layout))
+    for count in _blocks(len(records), streams.context.activity.records, REPORT_RECORDS):
+        _note_labelled(streams.context.activity, count)
+        streams.count_taken(count)
+    engine._pass_on([])
     columns.alerts = [Output(ALERTS, alert) for _, alert in sorted(alerts, key=itemgetter(0))]
     return columns
+
+
+def _is_calm(streams: Streams) -> bool:
+    counter, activity = streams.members.get(None), streams.context.activity
+    is_keyed = streams.context.settings.fields.key
+    return not is_keyed or (not activity.lost and (counter is None or counter.gaps.is_calm))
+
+
+def _is_steady(stream: Stream, names: list[str], input_names: list[str]) -> bool:
+    numeric = all(stream.features.leads.get(name, 0) > 0 for name in names)
+    return bool(stream.records) and numeric and stream.monitor.knows(input_names) and stream.gaps.is_calm
+
+
+def _blocks(count: int, filled: int, size: int) -> Iterator[int]:
+    while count:
+        yield (step := min(count, size - filled))
+        count, filled = count - step, 0
+
+
+def _note_labelled(activity: Activity, count: int) -> None:
+    activity.predictions += count
+    activity.labels += count
+    activity.due = True
 
 
 def _keys(reader: Reader, layout: Layout, rows: list[dict[str, Any]]) -> list[str | None]:
@@ -120,7 +156,7 @@ def _rows(context: Context, records: Sequence[Record]) -> tuple[list[dict[str, A
     flat, layout = context.reader.open(Record("", rows[0]))
     names = rows[0].keys()
     # Every name is looked up in every row, here or as a number, so rows of one length have the same fields.
-    if flat is not rows[0] or len(set(map(len, rows))) > 1:
+    if flat is not rows[0] or layout.misshapen or not MARKS.isdisjoint(flat) or len(set(map(len, rows))) > 1:
         raise ValueError("they are nested, or their fields differ")
     for source in names:
         unconverted = layout.roles.get(source) not in ("target", "prediction", "feature")

@@ -12,6 +12,7 @@ _TUNABLE = {
     "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace"),
     "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs"),
     "costs": ("false_positive", "false_negative"),
+    "log": ("decimal", "time_format"),
     "limits": Settings().limits.__struct_fields__,
 }
 _SHAPING = ("fields", "model", "conformal", "labels", "monitor", "costs")
@@ -25,14 +26,14 @@ OF_THE_MODEL = (
     "fields.types",
     "fields.lags",
 )
-# The mode and the keys' limit say how to read and when to stop, and leave no trace in a key's state.
-_NEITHER = ("labels.mode", "limits.keys")
+# These say how to read and when to stop, and leave no trace in a key's state.
+_NEITHER = ("labels.mode", "limits.keys", "log.separator", "log.order")
 
 
 def _differing(settings: Settings, tunable: bool) -> dict[str, Any]:
     """Settings at their defaults are left out, so that a later release can add more."""
     chosen, defaults = {}, Settings()
-    for section in (*_SHAPING, "limits"):
+    for section in (*_SHAPING, "log", "limits"):
         values = msgspec.structs.asdict(getattr(settings, section))
         if section == "conformal":
             values["epsilon"] = settings.conformal.levels

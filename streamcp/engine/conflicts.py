@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from streamcp.engine.sections import names, seconds
-from streamcp.engine.values import as_text
+from streamcp.engine.times import COUNTS
+from streamcp.engine.values import as_text, folded
 
 if TYPE_CHECKING:
     from streamcp.engine.settings import Settings
@@ -28,16 +29,37 @@ def _cost_conflicts(settings: "Settings") -> Iterator[str]:
         yield f"{both} must be within a factor of 1e12 of each other"
 
 
+def _leaks(settings: "Settings") -> Iterator[str]:
+    """Names match whatever their case, so "Fare" would give the label of a record that has only "fare"."""
+    fields, labels = settings.fields, settings.labels
+    known_early = (fields.features, fields.key, fields.id, labels.id, fields.prediction, fields.model_version)
+    for setting, target in (("fields.target", fields.target), ("labels.target", labels.target)):
+        if target and folded(target) in {folded(name) for role in known_early for name in names(role)}:
+            yield f"{setting}: {target} cannot also be a feature, key, id, model version or prediction"
+        if target and folded(target) == folded(settings.category_field or ""):
+            yield 'conformal.mondrian: the target is not known when predicting; for each class, write "label"'
+
+
 def conflicts(settings: "Settings") -> Iterator[str]:
     fields, labels, kafka = settings.fields, settings.labels, settings.kafka
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", settings.name):
         yield "setting name: it names topics, so use up to 200 letters, digits, dots, dashes and underscores"
     if not fields.target:
         yield "no target: name the field to predict with --target or fields.target"
-    if fields.target in (*(fields.features or ()), *names(fields.key), *names(fields.id), fields.prediction):
-        yield f"fields.target: {fields.target} cannot also be a feature, key, id or prediction"
-    if settings.conformal.mondrian == fields.target != "label":
-        yield 'conformal.mondrian: the target is not known when predicting; for each class, write "label"'
+    yield from _leaks(settings)
+    if settings.model.classes and not (settings.classifies and fields.prediction):
+        yield "model.classes names the columns of supplied probabilities, so it needs classes and fields.prediction"
+    if len(set(map(as_text, settings.model.classes))) < len(settings.model.classes):
+        yield "model.classes: a class is named twice"
+    if len(names(fields.prediction)) > 1 and not settings.classifies:
+        yield 'fields.prediction: several fields are the probabilities of classes; set model.task = "classification"'
+    if format := settings.log.time_format:
+        directives = re.findall("%.", format.replace("%%", ""))
+        if format not in COUNTS and not 0 < len(directives) == len(set(directives)):
+            yield (
+                f"log.time_format: expected {', '.join(COUNTS)}, or strptime's codes such as %d/%m/%Y, "
+                "none of which repeats"
+            )
     if settings.conformal.mondrian == "label" and not settings.classifies:
         yield 'conformal.mondrian = "label" needs model.task = "classification"; for regression, name a field'
     if fields.prediction and settings.model.kind != "linear":

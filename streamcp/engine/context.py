@@ -1,13 +1,21 @@
-"""What all of an engine's keys share. None of it is state."""
+"""What all of an engine's keys share. None of it decides a key's output."""
 
 from collections import Counter, deque
 
+from streamcp.engine.controls import Activity
+from streamcp.engine.gaps.monitor import GapRules, material_share
 from streamcp.engine.reading import Reader
 from streamcp.engine.records import Record
 from streamcp.engine.sections import seconds
 from streamcp.engine.settings import Settings
 
-COUNTERS = ("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired")
+COUNTERS = (
+    *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
+    *("values_dropped", "ids_reused"),
+)
+# Predictions that may pass before a first label: where it should be in the record, and where it may be late or rare.
+FIRST_SILENCE_INLINE, FIRST_SILENCE = 500, 2000
+KEY_LOSSES = 0.5  # the share of one key's records at which it alerts by itself, beside the pipeline's alert
 
 
 class Context:
@@ -18,13 +26,22 @@ class Context:
         self.forwarded: deque[tuple[str, Record]] = deque()
         # When the records in hand entered the ordered log, in epoch seconds. A file has no such time.
         self.arrival: float | None = None
+        self.activity = Activity()  # of all these keys, since it was last sent on
         self.adopt(settings)
 
     def adopt(self, settings: Settings) -> None:
         self.settings = settings
         self.reader = Reader(settings)
+        self.prediction_name = settings.prediction_name
         self.limits = settings.limits
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)
         self.grace = seconds(settings.labels.grace)
         self.idle = None if settings.limits.key_idle is None else seconds(settings.limits.key_idle)
         self.by_id = settings.finds_keys_by_id
+        self.pipeline_rules = self.key_rules = GapRules(
+            material_share(settings.conformal.levels),
+            FIRST_SILENCE if settings.joined else FIRST_SILENCE_INLINE,
+            has_default=settings.labels.default is not None,
+        )
+        if settings.fields.key:
+            self.key_rules = GapRules(KEY_LOSSES, FIRST_SILENCE, is_whole=False)

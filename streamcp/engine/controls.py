@@ -39,7 +39,31 @@ class Idle(Struct, tag="idle"):
     records: int
 
 
-Control = Opened | Closed | Matches | Idle
+class Activity(Struct, tag="activity", omit_defaults=True):
+    """What became of a stretch of records."""
+
+    records: int = 0
+    lost: int = 0
+    lost_labels: int = 0
+    reason: str = ""
+    """What became of the latest that was lost, in words that quote nothing from it."""
+    predictions: int = 0
+    labels: int = 0
+    defaults: int = 0
+    due: bool = False
+    """False where it is known to be too soon to miss a first label."""
+    classes: tuple[str, ...] = ()
+    """Of the labels, as far as two."""
+    others: float = 0.0
+    """How many labels the model expected to be of another class than they were."""
+
+    def lose(self, how: str, is_label: bool) -> None:
+        self.lost += 1
+        self.lost_labels += is_label
+        self.reason = how
+
+
+Control = Opened | Closed | Matches | Idle | Activity
 _decode = msgspec.json.Decoder(Control).decode
 
 

@@ -5,9 +5,12 @@ from typing import Any
 
 from streamcp.engine.snapshot import PICKLE, Parts, unseal
 
+_MODEL = frozenset({"model", "calibrator"})
+
 
 def describe_keys(keys: Iterable[tuple[str | None, Parts]]) -> list[dict[str, Any]]:
-    return [_describe(key, parts) for key, parts in keys]
+    """The null key is left out where it only counts for the whole pipeline, and so has no model."""
+    return [_describe(key, parts) for key, parts in keys if key is not None or not _MODEL.isdisjoint(parts)]
 
 
 def _describe(key: str | None, parts: Parts) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Bucket:
     def label(self, reading: Reading) -> None:
         id, time = reading.id, None if reading.time is None else reading.time.timestamp()
         if id in self._early.ledger or f"l{id}" in self._recent:
-            raise duplicate(id, "label")
+            raise duplicate(id, "label", differs=False)
         # A key that has finished with the id is the one to say whether this is a repeat, or late.
         keys = list(self._holders(id)) or self._recent.get(f"k{id}")
         if not keys:

@@ -21,9 +21,10 @@ class EarlyLabel(Struct, array_like=True):
     raw: bytes
     tick: int
     arrived: float | None
+    topic: str | None = None
 
     def record(self, problem: tuple[str, str] | None = None) -> Record:
-        return Record(self.position, raw=self.raw, source=LABEL, problem=problem)
+        return Record(self.position, raw=self.raw, source=LABEL, problem=problem, topic=self.topic)
 
 
 _decode = msgspec.msgpack.Decoder(EarlyLabel).decode
@@ -42,9 +43,18 @@ class EarlyLabels:
     def hold(self, reading: Reading, since: float) -> None:
         record = reading.record
         label = EarlyLabel(
-            since, reading.y, record.position, record.as_bytes(), self._ticks, self._context.arrival
+            since,
+            reading.y,
+            record.position,
+            record.as_bytes(),
+            self._ticks,
+            self._context.arrival,
+            record.topic,
         )
         self.ledger.add(reading.id, label)
+
+    def get(self, id: str) -> EarlyLabel | None:
+        return _decode(self.ledger.read(self.ledger.find(id)[0])[1]) if id in self.ledger else None
 
     def claim(self, id: str) -> EarlyLabel | None:
         if id not in self.ledger:

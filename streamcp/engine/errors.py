@@ -10,8 +10,12 @@ class Stopped(Exception):
 
 
 class Unusable(Exception):
-    """One record cannot be used. It is rejected, and the stream goes on."""
+    """One record cannot be used. It is rejected, and the stream goes on.
 
-    def __init__(self, reason: str, message: str) -> None:
+    It is `harmless` if nothing is lost by that, as with a delete or an exact repeat.
+    """
+
+    def __init__(self, reason: str, message: str, repeat: bool = False) -> None:
         super().__init__(message)
         self.reason = reason
+        self.harmless = repeat or reason == "no_row"

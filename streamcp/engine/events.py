@@ -2,13 +2,14 @@
 
 import base64
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.regions import Intervals, LabelSet
+from streamcp.engine.errors import Unusable
 from streamcp.engine.records import Record
 from streamcp.monitors.alerts import Alert
 
@@ -16,9 +17,10 @@ CHANNELS = ("predictions", "outcomes", "alerts", "rejected")
 PREDICTIONS, OUTCOMES, ALERTS, REJECTED = range(len(CHANNELS))
 REASONS = (
     *("invalid_json", "not_an_object", "invalid_csv", "wrong_field_count", "invalid_text"),
-    *("no_row", "invalid_avro", "unknown_schema"),
+    *("no_row", "invalid_avro", "unknown_schema", "invalid_key"),
     *("too_large", "too_deep", "too_long", "too_many_features", "too_many_categories", "too_many_classes"),
-    *("not_a_number", "out_of_range", "not_a_time", "not_a_probability", "unknown_class"),
+    *("not_a_number", "out_of_range", "not_a_time", "not_a_name"),
+    *("not_a_probability", "unknown_class", "unmatched_class"),
     *("missing_id", "missing_target", "missing_prediction"),
     *("duplicate", "late_label", "unmatched_label", "ambiguous_label", "model_error"),
 )
@@ -78,6 +80,7 @@ class Rejection(Struct, omit_defaults=True):
     record: str
     record_base64: str | None = None
     truncated: bool = False
+    topic: str | None = None
 
     @classmethod
     def of(cls, record: Record, reason: str, message: str) -> "Rejection":
@@ -85,7 +88,7 @@ class Rejection(Struct, omit_defaults=True):
         kept = raw[:KEPT_BYTES]
         text = kept.decode(errors="replace")
         exact = None if text.encode() == kept else base64.b64encode(kept).decode()
-        return cls(record.position, reason, message, text, exact, len(raw) > len(kept))
+        return cls(record.position, reason, message, text, exact, len(raw) > len(kept), record.topic)
 
 
 class Output(Struct, gc=False):
@@ -95,13 +98,18 @@ class Output(Struct, gc=False):
     event: IntervalEvent | SetEvent | OutcomeEvent | Alert | Rejection
     outcome: Outcome | None = None
     """For an outcome: all that is known of it, with the prediction that was issued."""
+    prediction: Prediction[Any] | None = None
+    """For a prediction: all that is known of it."""
+    loss: Literal["record", "label"] | None = None
+    """For a rejection: what went unjudged. Nothing does with a delete, or with an exact repeat."""
 
     def to_json(self) -> bytes:
         return encode(self.event)
 
 
-def rejection(record: Record, reason: str, message: str) -> Output:
-    return Output(REJECTED, Rejection.of(record, reason, message))
+def rejection(record: Record, error: Unusable, is_label: bool) -> Output:
+    event = Rejection.of(record, error.reason, str(error).encode(errors="replace").decode())
+    return Output(REJECTED, event, loss=None if error.harmless else "label" if is_label else "record")
 
 
 _ENCODER = msgspec.json.Encoder()

@@ -4,10 +4,11 @@ from datetime import datetime
 from typing import Any
 
 from streamcp.conformal import Outcome, Prediction, exact
+from streamcp.conformal.exact.columns import TooManyColumns
 from streamcp.conformal.exact.predictor import ExactPredictor
 from streamcp.engine.errors import Unusable
 from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
-from streamcp.engine.forecaster import require_room_for_class
+from streamcp.engine.forecaster import require_room_for_class, takes_na
 from streamcp.engine.sections import Limits
 from streamcp.engine.settings import Settings
 
@@ -43,17 +44,20 @@ class ExactForecaster:
     def predict(self, x: dict[str, Any], supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
         try:
             prediction: Prediction[Any] = self._predictor.predict_region(x, category=category, seq=seq)
-        except ValueError as error:
-            raise Unusable("model_error", str(error)) from error
+        except TooManyColumns as error:
+            raise Unusable("too_many_features", str(error)) from error
         return prediction
+
+    def takes_na(self, prediction: Prediction[Any]) -> bool | None:
+        return takes_na(self._predictor._classes)
 
     def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
         if self._classifies:
             require_room_for_class(y, self._predictor._classes, limits)
         try:
             outcome: Outcome = self._predictor.observe(prediction, y)
-        except ValueError as error:
-            raise Unusable("model_error", str(error)) from error
+        except TooManyColumns as error:
+            raise Unusable("too_many_features", str(error)) from error
         return outcome
 
     def event(

@@ -1,5 +1,6 @@
 """One key's model and calibrator, as the settings describe them."""
 
+import errno
 import re
 from collections.abc import Callable, Collection
 from datetime import datetime
@@ -7,11 +8,20 @@ from typing import Any
 
 from msgspec import structs
 
-from streamcp.conformal import ClassificationCalibrator, LabelSet, Outcome, Prediction, RegressionCalibrator
-from streamcp.engine.errors import Unusable
+from streamcp.conformal import (
+    ClassificationCalibrator,
+    LabelSet,
+    Outcome,
+    Prediction,
+    RegressionCalibrator,
+    checks,
+)
+from streamcp.conformal.classes import UnknownClass, plain_match, side_of
+from streamcp.engine.errors import Stopped, Unusable
 from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
 from streamcp.engine.models import new_model
 from streamcp.engine.models.own import OwnModel
+from streamcp.engine.numbers import spells_number
 from streamcp.engine.sections import Limits
 from streamcp.engine.settings import Settings
 from streamcp.engine.snapshot import PICKLE, pickle_model, unpickle_model
@@ -44,6 +54,11 @@ def require_room_for_class(y: Any, known: Collection[Any], limits: Limits) -> No
         raise Unusable("too_many_classes", f"{shown(y)} is past limits.classes ({limits.classes:,})")
 
 
+def takes_na(known: Collection[Any]) -> bool | None:
+    """Whether NA is a class beside those seen: it is among names, and not among numbers or yes and no."""
+    return any(side_of(name) is None and not spells_number(name) for name in known) if known else None
+
+
 class Forecaster:
     __slots__ = ("calibrator", "model", "threshold", "two_classes")
 
@@ -69,34 +84,57 @@ class Forecaster:
                 supplied = {False: 1.0 - supplied, True: supplied}
             if self.two_classes:
                 self._require_same_form(next(iter(supplied)))
+                try:
+                    checks.total(sum(supplied.values()))
+                except ValueError as error:
+                    raise Unusable("not_a_probability", str(error)) from None
             return issue(supplied, category, seq, None)
-        try:
-            if self.two_classes is None:
-                point = self.model.predict_one(x.copy())  # a model may change what it is given
-                return issue(0.0 if point is None else point, category, seq, x)
-            return issue(self._probabilities(x.copy()), category, seq, x)
-        except Exception as error:
-            raise _model_error("predicting", error) from error
+        if not isinstance(self.model, OwnModel):
+            return issue(_from_users_model("predicting", self._checked_answer, x), category, seq, x)
+        answer = self._answer(x)
+        if self.two_classes is None and not abs(answer) < checks.LARGEST:
+            raise Unusable("out_of_range", "the prediction for it would be 1e100 or more")
+        return issue(answer, category, seq, x)
+
+    def takes_na(self, prediction: Prediction[Any]) -> bool | None:
+        """Whether the label NA is a class. None until there is another class to tell by."""
+        if self.two_classes and _has_sides(prediction):
+            return "NA" in (self.two_classes.positive, self.two_classes.negative)
+        if self.model is None:
+            return plain_match("NA", prediction.classes) is not None
+        return takes_na(self.calibrator._classes)
 
     def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
-        names, label = self.two_classes, y
+        names, label, calibrator = self.two_classes, y, self.calibrator
         if names and _has_sides(prediction):
             y = names.side(label)
-        elif names:
-            require_room_for_class(y, self.calibrator._classes, limits)
         if names and self.model is None:
             self._require_same_form(y)  # both forms can be held before the first label fixes one
-        if self.model is not None:
-            try:
-                self.model.learn_one(prediction.x, y)
-            except Exception as error:
-                raise _model_error("learning", error) from error
-        outcome: Outcome = self.calibrator.observe(prediction, y)
-        if names is None or y is label:
+        if names and not _has_sides(prediction):
+            y = self._matched(prediction, label, limits)
+        if isinstance(self.model, OwnModel):
+            self.model.learn_one(prediction.x or {}, y)
+        elif self.model is not None:
+            _from_users_model("learning", self.model.learn_one, {**(prediction.x or {})}, y)
+        outcome: Outcome = calibrator._settle(prediction, y)
+        if names is None or not _has_sides(prediction):
             return outcome
         names.learn(label, y)
         category = names.name(y) if outcome.category is y else outcome.category
         return structs.replace(outcome, y=names.name(y), category=category)
+
+    def _matched(self, prediction: Prediction[Any], label: str, limits: Limits) -> Any:
+        """A model that learns here takes its classes from the labels, so only a served one can disagree with them."""
+        matcher, seen = self.calibrator._matcher, self.calibrator._classes
+        try:
+            y = matcher.match(prediction, label, seen) if self.model is None else label
+        except UnknownClass as error:
+            way_out = "spell them alike, or name an array's classes in model.classes"
+            raise Unusable("unmatched_class", f"{error}; {way_out}") from None
+        require_room_for_class(y, seen, limits)
+        if self.model is None:
+            matcher.note(prediction, label, y, seen)
+        return y
 
     def event(
         self, prediction: Prediction[Any], id: str, key: str | None, time: datetime | None
@@ -113,7 +151,18 @@ class Forecaster:
             event.decision = self.two_classes.decide(prediction, self.threshold)
         return event
 
-    def _probabilities(self, x: dict[str, Any]) -> dict[Any, float]:
+    def _checked_answer(self, x: dict[str, Any]) -> Any:
+        answer = self._answer(x.copy())  # a model may change what it is given
+        return (
+            checks.number("the prediction", answer)
+            if self.two_classes is None
+            else checks.probabilities(answer)
+        )
+
+    def _answer(self, x: dict[str, Any]) -> Any:
+        if self.two_classes is None:
+            point = self.model.predict_one(x)
+            return 0.0 if point is None else point
         probabilities = self.model.predict_proba_one(x)
         if getattr(self.model, "_multiclass", True):
             return {as_text(name): chance for name, chance in probabilities.items()}
@@ -154,7 +203,17 @@ def _has_sides(prediction: Prediction[Any]) -> bool:
     return type(prediction.point) is bool
 
 
-def _model_error(doing: str, error: Exception) -> Unusable:
-    # An object's address would differ between a run and its replay.
-    detail = re.sub(r" at 0x[0-9a-f]+", "", str(error))[:300].encode(errors="replace").decode()
-    return Unusable("model_error", f"the model raised {type(error).__name__} while {doing}: {detail}")
+def _from_users_model(doing: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    """Only what the user's code raises can be the record's fault, and not even that if the machine is full."""
+    try:
+        return call(*arguments)
+    except Exception as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise Stopped(
+                f"the model ran out of memory or disk while {doing} ({error!r}). Make room"
+            ) from error
+        # An object's address would differ between a run and its replay.
+        detail = re.sub(r" at 0x[0-9a-f]+", "", str(error))[:300]
+        raise Unusable(
+            "model_error", f"the model raised {type(error).__name__} while {doing}: {detail}"
+        ) from error

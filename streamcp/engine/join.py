@@ -13,17 +13,18 @@ from streamcp.engine.clock import EventClock, overdue
 from streamcp.engine.controls import BY_ID, Closed, Opened, bucket_of, control_record
 from streamcp.engine.early import EarlyLabels
 from streamcp.engine.errors import Unusable
-from streamcp.engine.events import Output, rejection
+from streamcp.engine.events import Output
 from streamcp.engine.ledger import Ledger
 from streamcp.engine.reading import Reading
 from streamcp.engine.recent import duplicate
-from streamcp.engine.records import LABEL_COPY, SPLIT_EXAMPLE, Record
-from streamcp.engine.values import shown
+from streamcp.engine.records import LABEL_COPY, SPLIT_EXAMPLE, SPLIT_LABEL, Record
+from streamcp.engine.values import is_na, shown
 
 if TYPE_CHECKING:
     from streamcp.engine.stream import Stream
 
 PATIENCE = 500
+MOST_ABANDONED = 10_000
 
 
 class Held(Struct, Generic[Region], array_like=True):
@@ -31,6 +32,8 @@ class Held(Struct, Generic[Region], array_like=True):
     prediction: Prediction[Region]
     listed: bool
     """Whether the by-id stage was told of it."""
+    mark: int | None = None
+    """The example's fingerprint."""
 
 
 _DECODERS = {
@@ -40,7 +43,7 @@ _DECODERS = {
 
 
 class Join:
-    """In `stream.recent`, a finished id has its label, or None if it ended without one or with the default.
+    """In `stream.recent`, a finished id's label is None if it ended without one or with the default.
 
     With `labels.in_order`, a label waits as a note on its prediction: the label, its position, and
     whether the monitors are to see it.
@@ -53,6 +56,20 @@ class Join:
         self._clock = EventClock()
         self.pending = Ledger("pending")
         self.early = EarlyLabels(stream.context, PATIENCE)
+        self._abandoned: dict[str, None] = {}
+
+    def held(self, number: int) -> Held[Any]:
+        held: Held[Any] = self._decode(self.pending.read(number)[1])
+        return held
+
+    def abandon(self, position: str) -> None:
+        """The example of this split row was rejected. Its label must go too, or another row could take it."""
+        if (early := self.early.get(position)) and early.position == position:
+            self.early.claim(position)
+            return
+        self._abandoned[position] = None
+        if len(self._abandoned) > MOST_ABANDONED:
+            del self._abandoned[next(iter(self._abandoned))]
 
     def take(self, reading: Reading, out: list[Output]) -> None:
         wait, time, labels = self._context.wait, reading.time, self._context.settings.labels
@@ -73,53 +90,69 @@ class Join:
 
     def _example(self, reading: Reading, since: float, out: list[Output]) -> None:
         stream, id, labels = self._stream, reading.id, self._context.settings.labels
+        shares_ids, is_split = labels.settle_all and reading.named, reading.record.source == SPLIT_EXAMPLE
         # Where examples share an id, only the same time makes one a repeat.
-        moment = f"{id}\0{reading.time}" if labels.settle_all and reading.time else ""
-        known = moment in stream.recent if labels.settle_all else id in self.pending or id in stream.recent
-        if known and reading.named:
-            raise duplicate(id)
-        prediction, new_types, inputs = stream.predict(reading)
-        again = id in self.pending  # its inputs would be all but a repeat of the first's
-        stream.issue(reading, prediction, new_types, None if again else inputs, out)
+        moment = f"{id}\0{reading.time}" if shares_ids and reading.time else ""
+        if moment and moment in stream.recent:
+            raise duplicate(id, "record", differs=False)
+        mark = stream.require_new(reading) if reading.named and not shares_ids else None
+        prediction, features, inputs = stream.predict(reading)
+        again = id in self.pending
+        if (
+            again and not reading.named
+        ):  # row numbers have started again, and this row's label is not the last's
+            self._give_up(self.pending.find(id)[0], reading.time, out)
+            again = False
+        wait = self._context.wait
+        due = not is_split and (wait is None or self._clock.now > self._clock.start + wait)
+        # The inputs of an id's second example would be all but a repeat of the first's.
+        stream.issue(reading, prediction, features, None if again else inputs, out, due=due)
         if moment:
-            stream.remember(moment, None)
+            stream.remember(moment, None, None)
+        if self._abandoned:
+            self._abandoned.pop(reading.record.position, None)
         early = self.early.claim(id)
-        listed = self._context.by_id and reading.record.source != SPLIT_EXAMPLE
-        shared = self._known_label(id) if labels.settle_all else None
-        if self.pending.size >= labels.max_pending and not early and shared is None:
-            self._context.counters["not_held"] += 1
-            self._forget(id, None, listed)
-            return
-        if listed and id not in self.pending:
+        listed = self._context.by_id and not is_split
+        shared = self._known_label(id) if shares_ids else None
+        if listed and not again:
             self._tell(Opened(id, stream.key, None if reading.time is None else since))
-        number = self.pending.add(id, Held(since, prediction, listed))
+        number = self.pending.add(id, Held(since, prediction, listed, mark))
         try:
             if early:
                 self._deliver([number], early.y, early.position, reading.time, out)
             elif shared is not None:
                 self._deliver([number], shared, reading.record.position, reading.time, out, first=False)
         except Unusable as error:
-            out.append(rejection(early.record() if early else reading.record, error.reason, str(error)))
+            stream.reject(early.record() if early else reading.record, error, out)
+        while self.pending.size > labels.max_pending:
+            self._give_up(next(iter(self.pending)), reading.time, out)
 
     def _known_label(self, id: str) -> Any:
         # A label is noted on all that wait for it, so the latest has it if any does.
         note = (held := self.pending.find(id)) and self.pending.note(held[-1])
-        return note[0] if note else self._stream.recent.get(id)
+        return note[0] if note else (self._stream.recent.get(id) or [None])[0]
 
     def _label(self, reading: Reading, since: float, out: list[Output]) -> None:
-        id, record, recent = reading.id, reading.record, self._stream.recent
+        id, record, stream = reading.id, reading.record, self._stream
+        if record.source == SPLIT_LABEL and record.position in self._abandoned:
+            del self._abandoned[record.position]
+            return
         held = self.pending.find(id)
         if waiting := [number for number in held if not self.pending.note(number)]:
             self._deliver(waiting, reading.y, record.position, reading.time, out, len(waiting) == len(held))
-        elif held or id in self.early.ledger or recent.get(id) is not None:
+            return
+        early = self.early.get(id)
+        if (known := early.y if early else self._known_label(id)) is not None:
             if record.source != LABEL_COPY:
-                raise duplicate(id, "label")
-        elif id in recent:
+                raise duplicate(id, "label", differs=known != reading.y)
+        elif id in stream.recent:
             why = "its wait ran out, or labels.max_pending was reached"
-            out.append(
-                rejection(record, "late_label", f"the prediction for {shown(id)} is no longer held: {why}")
+            stream.reject(
+                record,
+                Unusable("late_label", f"the prediction for {shown(id)} is no longer held: {why}"),
+                out,
             )
-            self._stream.count_labels(0, 1, reading.time, out)
+            stream.count_labels(0, 1, reading.time, out)
         else:
             self.early.hold(reading, since)
 
@@ -133,44 +166,65 @@ class Join:
         first: bool = True,
     ) -> None:
         """Errors against one label move together, so the monitors see just one of them."""
+        stream = self._stream
+        if is_na(y) and stream.forecaster.takes_na(self.held(numbers[0]).prediction) is False:
+            return
         watched = numbers[zlib.crc32(b"%d" % numbers[0]) % len(numbers)] if first else None
         for number in numbers:
             if self._context.settings.labels.in_order:
                 self.pending.set_note(number, [y, position, number == watched])
+                seq = self.held(number).prediction.seq
             else:
-                self._settle(number, y, number == watched, time, out, real=True)
-        self._stream.count_labels(first, 0, time, out)
+                seq = self._settle(number, y, number == watched, time, out, real=True)
+            stream.gaps.labelled(seq, stream.seq, is_default=False)
+        stream.count_labels(first, 0, time, out)
 
     def _settle(
         self, number: int, y: Any, watched: bool, time: datetime | None, out: list[Output], real: bool
-    ) -> None:
-        id, entry = self.pending.read(number)
-        held = self._decode(entry)
-        self._stream.report(id, self._stream.observe(held.prediction, y), time, out, watched)
-        self.pending.remove(id, number)
-        self._forget(id, y if real else None, held.listed)
+    ) -> int:
+        """Return the prediction's seq."""
+        stream, (id, entry) = self._stream, self.pending.read(number)
+        held: Held[Any] = self._decode(entry)
+        is_class = stream.forecaster.takes_na(held.prediction) if is_na(y) and real else True
+        if is_class:
+            stream.report(id, stream.observe(held.prediction, y), time, out, watched)
+        elif is_class is None:
+            stream.put_off(id, held.prediction, y)
+        self._forget(id, number, y if real else None, held)
+        return held.prediction.seq
 
     def _finish(self, number: int, time: datetime | None, out: list[Output]) -> None:
         """Settle with the label that waits, else with the default, else give up."""
-        context, note = self._context, self.pending.note(number)
-        id, entry = self.pending.read(number)
+        context, note, stream = self._context, self.pending.note(number), self._stream
+        id = self.pending.read(number)[0]
         y, position, watched = note or (context.reader.default_label, id, True)
         try:
             if y is not None:
-                self._settle(number, y, watched, time, out, real=bool(note))
-                context.counters["defaulted"] += not note
+                seq = self._settle(number, y, watched, time, out, real=bool(note))
+                if not note:
+                    context.counters["defaulted"] += 1
+                    stream.gaps.labelled(seq, stream.seq, is_default=True)
                 return
         except Unusable as error:
-            label = Record(position, {"id": id, context.settings.fields.target: y})
-            out.append(rejection(label, error.reason, str(error)))
-        self.pending.remove(id, number)
-        self._forget(id, None, self._decode(entry).listed)
+            stream.reject(Record(position, {"id": id, context.settings.fields.target: y}), error, out)
+        self._forget(id, number, None, self.held(number))
         context.counters["expired"] += 1
 
-    def _forget(self, id: str, y: Any, listed: bool) -> None:
+    def _give_up(self, number: int, time: datetime | None, out: list[Output]) -> None:
+        """Before its wait has run out, so it must not take the default."""
+        if self.pending.note(number):
+            self._finish(number, time, out)
+            return
+        self._forget(self.pending.read(number)[0], number, None, self.held(number))
+        self._context.counters["not_held"] += 1
+        if self._context.reader.default_label is not None:
+            self._stream.lose("given up at labels.max_pending, before it could take labels.default")
+
+    def _forget(self, id: str, number: int, y: Any, held: Held[Any]) -> None:
+        self.pending.remove(id, number)
         if y is not None or id not in self._stream.recent:
-            self._stream.remember(id, y)
-        if listed and id not in self.pending:
+            self._stream.remember(id, y, held.mark)
+        if held.listed and id not in self.pending:
             self._tell(Closed(id, self._stream.key, y is not None))
 
     def _tell(self, notice: Opened | Closed) -> None:
@@ -178,13 +232,13 @@ class Join:
 
     def _tick(self, most: int, time: datetime | None, out: list[Output]) -> None:
         unmatched, rejected = self.early.tick(self._clock, most)
-        if rejected:
-            out += [rejection(record, *record.problem or ("", "")) for record in rejected]
+        for record in rejected:
+            self._stream.reject(record, Unusable(*record.problem or ("", "")), out)
         if unmatched:
             self._stream.count_labels(0, unmatched, time, out)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        own = {"join": {"clock": self._clock.state()}}
+        own = {"join": {"clock": self._clock.state(), "abandoned": list(self._abandoned)}}
         return own | self.pending.parts(changed_only) | self.early.parts(changed_only)
 
     def mark_saved(self) -> None:
@@ -192,6 +246,7 @@ class Join:
         self.early.ledger.mark_saved()
 
     def load(self, parts: dict[str, Any]) -> None:
-        self._clock = EventClock(*parts.pop("join")["clock"])
+        own = parts.pop("join")
+        self._clock, self._abandoned = EventClock(*own["clock"]), dict.fromkeys(own["abandoned"])
         self.pending.load(parts)
         self.early.load(parts)

@@ -19,6 +19,7 @@ class KeyMonitor(ValidityMonitor):
 
     def retune(self, settings: Settings) -> None:
         monitor = settings.monitor
+        self._named = settings.field_names
         self._tune(monitor.events_between_false_alarms, monitor.tolerance, monitor.stride, monitor.inputs)
         if self._inputs:
             self._tune_inputs(self._inputs)

@@ -5,6 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from streamcp.engine.context import Context
 from streamcp.engine.errors import Stopped
 from streamcp.engine.events import Output
+from streamcp.engine.migrations import migrated
 from streamcp.engine.records import Record
 from streamcp.engine.settings import Settings
 from streamcp.engine.snapshot import Parts, seal, unseal
@@ -49,7 +50,10 @@ class Keyed(Generic[Member]):
     def load(self, key: str | None, sealed: Parts) -> None:
         member = self.new_member(key)
         try:
-            parts = {name: unseal(f"its part {name}", part) for name, part in sealed.items()}
+            parts = {
+                name: migrated(name, unseal(f"its part {name}", part), part[0])
+                for name, part in sealed.items()
+            }
             member.load(parts)
             if parts:
                 raise Stopped(f"it has parts that this streamcp does not know ({', '.join(parts)}): upgrade")

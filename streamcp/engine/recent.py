@@ -44,5 +44,8 @@ class Recent:
         self._newer, self._older = parts.pop("recent", {}), parts.pop("recent/older", {})
 
 
-def duplicate(id: str, what: str = "record") -> Unusable:
-    return Unusable("duplicate", f"a {what} with the id {shown(id)} has been taken already")
+def duplicate(id: str, what: str, differs: bool) -> Unusable:
+    which = "another" if differs else "a"
+    return Unusable(
+        "duplicate", f"{which} {what} with the id {shown(id)} has been taken already", not differs
+    )

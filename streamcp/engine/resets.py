@@ -3,6 +3,7 @@
 from typing import Literal
 
 from streamcp.engine.events import Output
+from streamcp.engine.features import FeatureTypes
 from streamcp.engine.streams import Streams
 
 Reset = Literal["key", "model", "monitors"]
@@ -16,6 +17,7 @@ def reset(streams: Streams, key: str | None, what: Reset, out: list[Output]) -> 
         del streams.members[key]
         return
     stream.restart_monitors(None, out)
+    stream.announce(stream.gaps.restart(stream.seq), None, out)
     if what == "model":
         stream.forecaster.reset_model(streams.context.settings)
-        stream.numeric.clear()
+        stream.features = FeatureTypes()

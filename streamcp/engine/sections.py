@@ -25,11 +25,13 @@ class Fields(Section, frozen=True):
     time: str | None = None
     features: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
-    prediction: str | None = None
+    prediction: Names | None = None
     lags: tuple[Annotated[int, Meta(ge=1, le=100_000)], ...] = ()
     types: dict[str, Literal["number", "category"]] = {}
     missing: tuple[str | float, ...] = ()
     model_version: str | None = None
+    key_format: Literal["text", "int", "long", "uuid"] = "text"
+    absent: dict[str, Label] = {}
 
 
 class Model(Section, frozen=True):
@@ -37,6 +39,7 @@ class Model(Section, frozen=True):
     kind: str = "linear"
     positive: Label | None = None
     negative: Label | None = None
+    classes: tuple[Label, ...] = ()
     window: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
     penalty: Annotated[float, Meta(ge=0, le=1e100)] = 1.0
     k: Annotated[int, Meta(ge=1, le=100)] = 1
@@ -143,6 +146,7 @@ class LogFormat(Section, frozen=True):
     separator: Annotated[str, Meta(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
+    order: Literal["time", "file"] = "time"
 
 
 class Ops(Section, frozen=True):

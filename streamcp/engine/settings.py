@@ -72,6 +72,24 @@ class Settings(Section, frozen=True):
         return any(name.partition(".")[0] == "$key" for name in named)
 
     @property
+    def prediction_name(self) -> str:
+        """Empty if the pipeline has a model of its own."""
+        return ",".join(names(self.fields.prediction))
+
+    @property
+    def category_field(self) -> str | None:
+        return None if self.conformal.mondrian == "label" else self.conformal.mondrian
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        """Every field that a setting names."""
+        fields, labels = self.fields, self.labels
+        roles = (fields.target, fields.id, fields.key, fields.time, fields.prediction, fields.model_version)
+        lists = (fields.features, fields.ignore, (*fields.types, *fields.absent), self.monitor.inputs)
+        of_labels = (labels.id, labels.target, labels.time, self.category_field)
+        return tuple(name for setting in (*roles, *lists, *of_labels) for name in names(setting))
+
+    @property
     def exact(self) -> bool:
         return self.model.kind in ("ridge", "knn", "gaussian")
 

@@ -5,6 +5,7 @@ not streamcp's own is pickled.
 """
 
 import hmac
+import os
 import pickle
 import zlib
 from importlib import metadata
@@ -15,7 +16,7 @@ from msgspec import Struct
 
 from streamcp.engine.errors import Stopped
 
-VERSION = 1
+VERSION = 2
 RIVER = metadata.version("river")
 MAGIC = b"streamcp-state\n"
 PICKLE = "pickle"
@@ -30,6 +31,9 @@ class Snapshot(Struct):
     keys: list[tuple[str | None, Parts]]
     by_id: list[tuple[str | None, Parts]] = []
     clock: list[Any] = []
+    activity: dict[str, Any] = {}
+    rows: int | None = None
+    """How many rows of logs have been numbered."""
 
     def to_bytes(self) -> bytes:
         return MAGIC + seal(self)
@@ -60,6 +64,10 @@ def _minor(version: str) -> list[str]:
     return version.split(".")[:2]
 
 
+def state_key() -> bytes | None:
+    return os.fsencode(os.environ.get("STREAMCP_STATE_KEY", "")) or None
+
+
 def signature(pickled: bytes, secret: bytes | None) -> bytes:
     return hmac.digest(secret, pickled, "sha256") if secret else b""
 
@@ -70,7 +78,7 @@ def pickle_model(model: Any, secret: bytes | None) -> dict[str, Any]:
 
 
 def signed(parts: Parts, secret: bytes | None) -> Parts:
-    """A key's parts from a file that the user trusts, fit to go to a topic."""
+    """A key's parts from a file that the user vouches for."""
     if PICKLE not in parts:
         return parts
     stored = unseal("a pickled model", parts[PICKLE])
@@ -81,7 +89,8 @@ def require_signed(stored: dict[str, Any], secret: bytes | None) -> None:
     if not secret or not hmac.compare_digest(stored["signature"], signature(stored["pickle"], secret)):
         raise Stopped(
             "its pickled model is not signed with STREAMCP_STATE_KEY, so it was not loaded. "
-            f"Set the key that it was saved with, or {RESET_MODEL}"
+            f"Set the key that it was saved with, or {RESET_MODEL}. "
+            "If it is in a file that you trust, `streamcp state sign FILE` signs it"
         )
 
 

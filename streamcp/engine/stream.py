@@ -5,27 +5,34 @@ import hashlib
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
-from streamcp.conformal import Outcome, Prediction
+from streamcp.conformal import LabelSet, Outcome, Prediction
 from streamcp.engine.context import Context
 from streamcp.engine.errors import Unusable
-from streamcp.engine.events import ALERTS, OUTCOMES, PREDICTIONS, OutcomeEvent, Output
+from streamcp.engine.events import ALERTS, OUTCOMES, PREDICTIONS, OutcomeEvent, Output, rejection
 from streamcp.engine.exact_forecaster import ExactForecaster
+from streamcp.engine.features import Features, FeatureTypes
 from streamcp.engine.forecaster import Forecaster
+from streamcp.engine.gaps.key import KeyGaps
 from streamcp.engine.join import Join
 from streamcp.engine.key_monitor import KeyMonitor
-from streamcp.engine.reading import Reading
+from streamcp.engine.reading import Reading, fingerprint
 from streamcp.engine.recent import Recent, duplicate
-from streamcp.engine.values import shown
+from streamcp.engine.records import Record
+from streamcp.engine.values import is_na, shown
 from streamcp.monitors import Alert
 from streamcp.monitors.alerts import resolved
 from streamcp.monitors.unmatched import UnmatchedLabels
 
 VERSION_MEMORY = 1000
+MOST_UNDECIDED = 100  # a key that has had nothing but NA for longer has no labels
 
 
 class Stream:
+    """In `recent`, a finished id has its label, where that came apart, and its example's fingerprint."""
+
     def __init__(self, context: Context, key: str | None) -> None:
         settings = context.settings
         self.context = context
@@ -39,7 +46,11 @@ class Stream:
         self.recent = Recent()
         self.join: Join | None = None
         self.seq = 0
-        self.numeric: dict[str, bool] = {}
+        self.features = FeatureTypes()
+        self.gaps = KeyGaps(context, self.seed)
+        self._undecided: list[
+            tuple[str, Prediction[LabelSet], str]
+        ] = []  # labelled NA, before any other class
         self._categories: dict[str | None, None] = {}
         self._latest_labels: list[tuple[int, Any]] = []
         self._unmatched: UnmatchedLabels | None = None
@@ -53,6 +64,8 @@ class Stream:
         self.forecaster.retune(self.context.settings)
 
     def take(self, reading: Reading, out: list[Output]) -> None:
+        if not self.records:
+            self.context.reader.require_plain_time(reading)
         if reading.is_label or reading.held:
             join = self.join or Join(self)
             join.take(reading, out)
@@ -60,23 +73,42 @@ class Stream:
         else:
             self._take_whole(reading, out)
         self.records += 1
+        if alerts := self.gaps.taken(1, self.seq):
+            self.announce(alerts, reading.time, out)
 
     def _take_whole(self, reading: Reading, out: list[Output]) -> None:
-        if reading.named and reading.id in self.recent:
-            raise duplicate(reading.id)
-        prediction, new_types, inputs = self.predict(reading)
-        outcome = None if reading.y is None else self.observe(prediction, reading.y)
-        self.issue(reading, prediction, new_types, inputs, out)
+        mark = self.require_new(reading) if reading.named else None
+        prediction, features, inputs = self.predict(reading)
+        y = reading.y
+        is_class = self.forecaster.takes_na(prediction) if is_na(y) else y is not None
+        outcome = self.observe(prediction, y) if is_class else None
+        self.issue(reading, prediction, features, inputs, out, has_label=outcome is not None)
         if outcome is not None:
+            self.gaps.labelled(prediction.seq, self.seq, is_default=False)
             self.report(reading.id, outcome, reading.time, out)
+        elif is_class is None:
+            self.put_off(reading.id, prediction, y)
         if reading.named:
-            self.remember(reading.id, None)
+            self.remember(reading.id, None, mark)
 
-    def predict(self, reading: Reading) -> tuple[Prediction[Any], dict[str, bool], dict[str, Any]]:
-        """Changes nothing. Also returns the types of new features, and the inputs to watch."""
+    def require_new(self, reading: Reading) -> int:
+        """Refuse an example whose id is taken. Returns its fingerprint."""
+        id, mark = reading.id, fingerprint(reading.flat, reading.layout)
+        if self.join and id in self.join.pending:
+            earlier = self.join.held(self.join.pending.find(id)[0]).mark
+        elif id in self.recent:
+            earlier = self.recent.get(id)[1]
+        else:
+            return mark
+        differs = earlier not in (None, mark)
+        self.context.counters["ids_reused"] += differs
+        raise duplicate(id, "record", differs)
+
+    def predict(self, reading: Reading) -> tuple[Prediction[Any], Features, dict[str, Any]]:
+        """Changes nothing. Also returns the features, and the inputs to watch."""
         reader, fields = self.context.reader, self.context.settings.fields
-        x, new_types = reader.features(reading, self.numeric)
-        inputs, x = x, x.copy() if fields.lags else x
+        features = self.features.read(reading, reader.values, self.context.limits.features)
+        inputs, x = features.x, features.x.copy() if fields.lags else features.x
         for lag in fields.lags:
             if lag <= len(self._latest_labels):
                 x[f"lag_{lag}"] = self._latest_labels[-lag][1]
@@ -90,32 +122,67 @@ class Stream:
         if reading.layout.version is not None:
             reader.version(reading)
         supplied = None
-        if field := fields.prediction:
-            supplied = reader.supplied(reading)
+        if fields.prediction:
+            field, supplied = self.context.prediction_name, reader.supplied(reading)
             if isinstance(supplied, dict):
                 inputs = {f"{field}.{name}": supplied[name] for name in sorted(supplied)[:8]} | inputs
             else:
                 inputs = {field: supplied, **inputs}
-        return self.forecaster.predict(x, supplied, category, self.seq), new_types, inputs
+        try:
+            return self.forecaster.predict(x, supplied, category, self.seq), features, inputs
+        except Unusable as error:
+            # A model that takes only numbers must not lose a row to a stray text that happens to come first.
+            if error.reason != "model_error" or not (untried := self.features.untried_texts(features)):
+                raise
+        x = {name: value for name, value in x.items() if name not in untried}
+        return self.forecaster.predict(x, supplied, category, self.seq), features, inputs
 
     def issue(
         self,
         reading: Reading,
         prediction: Prediction[Any],
-        new_types: dict[str, bool],
+        features: Features,
         inputs: dict[str, Any] | None,
         out: list[Output],
+        has_label: bool = False,
+        due: bool = True,
     ) -> None:
         if reading.layout.version is not None:
             self._follow_version(reading, out)
         self.seq += 1
-        if new_types:
-            self.numeric.update(new_types)
+        self.features.take(features)
+        if features.dropped:
+            self.context.counters["values_dropped"] += features.dropped
         if prediction.category is not None:
             self._categories[prediction.category] = None
-        out.append(Output(PREDICTIONS, self.forecaster.event(prediction, reading.id, self.key, reading.time)))
+        event = self.forecaster.event(prediction, reading.id, self.key, reading.time)
+        out.append(Output(PREDICTIONS, event, None, prediction))
         if inputs and (alerts := self.monitor.watch_inputs(inputs, prediction.seq)):
             self.announce(alerts, reading.time, out)
+        if alerts := self.gaps.issued(prediction, has_label, due):
+            self.announce(alerts, reading.time, out)
+
+    def put_off(self, id: str, prediction: Prediction[Any], y: str) -> None:
+        """Keep a label of NA until another class shows whether it is one."""
+        self._undecided = [*self._undecided[1 - MOST_UNDECIDED :], (id, prediction, y)]
+
+    def _decide(self, time: datetime | None, out: list[Output]) -> None:
+        undecided, self._undecided = self._undecided, []
+        for id, prediction, y in undecided:
+            try:
+                if self.forecaster.takes_na(prediction):
+                    self.report(id, self.observe(prediction, y), time, out)
+            except Unusable as error:
+                self.reject(Record(id, {"id": id, self.context.settings.fields.target: y}), error, out)
+
+    def reject(self, label: Record, error: Unusable, out: list[Output]) -> None:
+        """A label that was taken in, and has turned out to be of no use."""
+        out.append(rejection(label, error, is_label=True))
+        self.lose(f"rejected as {error.reason}")
+
+    def lose(self, how: str) -> None:
+        for activity in (self.gaps.activity, self.context.activity):
+            activity.lose(how, is_label=True)
 
     def _follow_version(self, reading: Reading, out: list[Output]) -> None:
         """During a gradual rollout two versions take turns, and only the first change counts."""
@@ -145,6 +212,10 @@ class Stream:
         out.append(Output(OUTCOMES, event, outcome))
         if watched and outcome.seq >= self._watched_from and (alerts := self.monitor.update(outcome)):
             self.announce(alerts, time, out)
+        if outcome.residual is None:
+            self.gaps.classified(outcome)
+            if self._undecided:
+                self._decide(time, out)
 
     def announce(self, alerts: list[Alert], time: datetime | None, out: list[Output]) -> None:
         out += [Output(ALERTS, structs.replace(alert, key=self.key, time=time)) for alert in alerts]
@@ -168,9 +239,14 @@ class Stream:
             self.join.finish_all(out)
         self.announce([resolved(alert, self.seq, "restarted") for alert in self.open_incidents], None, out)
 
-    def remember(self, id: str, label: Any) -> None:
-        if forgotten := self.recent.add(id, label, self.context.limits.recent_ids):
+    def remember(self, id: str, label: Any, mark: int | None) -> None:
+        if forgotten := self.recent.add(id, (label, mark), self.context.limits.recent_ids):
             self.context.counters["ids_forgotten"] += forgotten
+
+    @property
+    def only_counts(self) -> bool:
+        """The null key may exist only to count for the whole pipeline. Its model is then as new."""
+        return not self.records and (self._unmatched is not None or self.gaps.watches_pipeline)
 
     @property
     def pending(self) -> int:
@@ -183,12 +259,13 @@ class Stream:
     @property
     def open_incidents(self) -> list[Alert]:
         unmatched = self._unmatched and self._unmatched.open
-        return self.monitor.open_incidents + ([unmatched] if unmatched else [])
+        return self.monitor.open_incidents + ([unmatched] if unmatched else []) + self.gaps.open_incidents
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
         own = {
             "seq": self.seq,
-            "numeric": self.numeric,
+            "features": [self.features.leads, self.features.burst],
+            "undecided": self._undecided,
             "categories": list(self._categories),
             "latest_labels": self._latest_labels,
             "versions": self._versions,
@@ -197,9 +274,8 @@ class Stream:
             "last_times": self.last_times,
             "unmatched": self._unmatched and self._unmatched.state(),
         }
-        parts = {"stream": own, "monitor": self.monitor.state()}
-        # The null key may exist only to count labels that name no key. Its model is then as new.
-        if self.records or not self._unmatched:
+        parts = {"stream": own, "monitor": self.monitor.state(), "gaps": self.gaps.state()}
+        if not self.only_counts:
             parts |= self.forecaster.parts(self.context.secret)
         parts |= self.recent.parts(changed_only)
         return parts | (self.join.parts(changed_only) if self.join else {})
@@ -212,7 +288,8 @@ class Stream:
     def load(self, parts: dict[str, Any]) -> None:
         """Take the parts that are this stream's out of `parts`. An absent one starts fresh."""
         if own := parts.pop("stream", None):
-            self.seq, self.numeric = own["seq"], own["numeric"]
+            self.seq, self.features = own["seq"], FeatureTypes(*own["features"])
+            self._undecided = msgspec.convert(own["undecided"], list[tuple[str, Prediction[LabelSet], str]])
             self._categories = dict.fromkeys(own["categories"])
             self._latest_labels = [(seq, y) for seq, y in own["latest_labels"]]
             self._versions, self._watched_from = own["versions"], own["watched_from"]
@@ -221,6 +298,8 @@ class Stream:
                 self._unmatched = UnmatchedLabels(self.seed)
                 self._unmatched.restore(own["unmatched"])
         self.monitor.restore(parts.pop("monitor", []))
+        if "gaps" in parts:
+            self.gaps.restore(parts.pop("gaps"))
         self.forecaster.load(parts, self.context.secret)
         self.recent.load(parts)
         if "join" in parts:

@@ -4,16 +4,28 @@ from msgspec import UNSET, structs
 
 from streamcp.engine.clock import EventClock
 from streamcp.engine.context import Context
-from streamcp.engine.controls import BY_ID, KEYS, Idle, Matches, bucket_of, control_of, control_record
+from streamcp.engine.controls import (
+    BY_ID,
+    KEYS,
+    Activity,
+    Idle,
+    Matches,
+    bucket_of,
+    control_of,
+    control_record,
+)
 from streamcp.engine.errors import Refused, Stopped, Unusable
 from streamcp.engine.events import Output, rejection
+from streamcp.engine.join import Join
 from streamcp.engine.keyed import Keyed
-from streamcp.engine.records import CONTROL, Record
+from streamcp.engine.records import CONTROL, SPLIT_EXAMPLE, Record
 from streamcp.engine.settings import Settings
 from streamcp.engine.stream import Stream
 from streamcp.engine.values import shown
 
 SWEEPS_PER_IDLE_TIME = 8
+# The pipeline's counts go to the null key after so many records, or sooner after so many losses.
+REPORT_RECORDS, REPORT_LOSSES = 100, 4
 
 
 class Streams(Keyed[Stream]):
@@ -40,20 +52,52 @@ class Streams(Keyed[Stream]):
         try:
             reading = self.context.reader.read(record)
             if reading.keyless:
-                self.context.forwarded.append((BY_ID, structs.replace(record, key=bucket_of(reading.id))))
+                self.context.forwarded.append(
+                    (BY_ID, structs.replace(reading.record, key=bucket_of(reading.id)))
+                )
                 return
             stream = self.members.get(reading.key) or self._admit(reading.key)
             stream.take(reading, out)
         except Unusable as error:
-            out.append(rejection(record, error.reason, str(error)))
+            self._reject(record, error, out)
             return
         self.members[reading.key] = stream
+        self.count_taken(1)
         if self.context.idle and reading.time:
             stream.note_time(reading.time.timestamp())
             self._sweep(reading.time.timestamp(), self.context.idle)
 
+    def count_taken(self, records: int) -> None:
+        context, activity = self.context, self.context.activity
+        activity.records += records
+        if activity.records >= REPORT_RECORDS or activity.lost >= REPORT_LOSSES:
+            context.activity = Activity()
+            if context.settings.fields.key:  # without keys, the one stream's own counts are the pipeline's
+                context.forwarded.append((KEYS, control_record(None, activity)))
+
+    def _reject(self, record: Record, error: Unusable, out: list[Output]) -> None:
+        """A rejected record is counted, and changes nothing else. It makes no key."""
+        reader, is_keyed = self.context.reader, bool(self.context.settings.fields.key)
+        is_label, key = reader.holds_label(record), reader.key_of(record)
+        out.append(rejection(reader.without_ignored(record), error, is_label))
+        stream = self.members.get(key) if isinstance(key, str) else None if is_keyed else self._null_key()
+        if stream and record.source == SPLIT_EXAMPLE:
+            stream.join = stream.join or Join(stream)
+            stream.join.abandon(record.position)
+        if error.harmless:
+            return
+        if stream:
+            stream.gaps.activity.lose(f"rejected as {error.reason}", is_label)
+            stream.announce(stream.gaps.taken(1, stream.seq), None, out)
+        self.context.activity.lose(f"rejected as {error.reason}", is_label)
+        self.count_taken(1)
+
+    def _null_key(self) -> Stream:
+        return self.members.get(None) or self.members.setdefault(None, self.new_member(None))
+
     def _admit(self, key: str | None) -> Stream:
-        if len(self.members) >= (most := self.context.limits.keys):
+        uncounted = None in self.members and self.members[None].only_counts
+        if len(self.members) - uncounted >= (most := self.context.limits.keys):
             raise Stopped(
                 f"key {shown(key)} is past limits.keys ({most:,}). Raise the limit, set limits.key_idle, or "
                 "check that fields.key does not name an id"
@@ -64,8 +108,10 @@ class Streams(Keyed[Stream]):
         key, control = None if record.key is UNSET else record.key, control_of(record)
         stream = self.members.get(key)
         if isinstance(control, Matches):
-            stream = self.members[key] = stream or self.new_member(key)
-            stream.count_labels(control.matched, control.unmatched, None, out)
+            self._null_key().count_labels(control.matched, control.unmatched, None, out)
+        elif isinstance(control, Activity):
+            stream = self._null_key()
+            stream.announce(stream.gaps.count_pipeline(control, stream.seq), None, out)
         elif isinstance(control, Idle) and stream and stream.records == control.records:
             stream.close(out)
             del self.members[key]

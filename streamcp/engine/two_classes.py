@@ -3,11 +3,12 @@
 from typing import Any
 
 from streamcp.conformal import Prediction
+from streamcp.conformal.classes import MINUS_ONE, OPPOSITES, side_of, spelling
 from streamcp.engine.errors import Unusable
 from streamcp.engine.settings import Settings
 from streamcp.engine.values import as_text, shown
 
-_PAIRS = {"1": "0", "true": "false"}
+_POSITIVES = {negative: positive for positive, negative in OPPOSITES.items()}
 
 
 class TwoClasses:
@@ -22,13 +23,14 @@ class TwoClasses:
         self.negative = None if model.negative is None else as_text(model.negative)
 
     def name(self, side: bool) -> str:
-        positive = self.positive or ("true" if self.negative == "false" else "1")
-        return positive if side else self.negative or _PAIRS.get(positive, f"not {positive}")
+        positive = self.positive or _POSITIVES.get(self.negative or "", "1")
+        return positive if side else self.negative or OPPOSITES.get(positive, f"not {positive}")
 
     def side(self, label: str) -> bool:
-        for side, name in ((True, self.positive), (False, self.negative)):
-            spellings = _PAIRS.keys() if side else _PAIRS.values()
-            if label == name or (label in spellings and (name or self.name(side)) in spellings):
+        # Beside 0 and 1, a -1 is a third class, or a mark for "not known".
+        is_third = label == MINUS_ONE and MINUS_ONE not in (self.positive, self.negative or MINUS_ONE)
+        for side in () if is_third else (True, False):
+            if _spells(label, self.name(side)):
                 return side
         # Beside the default 1 or true, a stray label must not take the place of 0 or false.
         if self._named and self.negative is None:
@@ -40,8 +42,7 @@ class TwoClasses:
         )
 
     def is_positive(self, name: str) -> bool:
-        positive = self.name(True)
-        return name == positive or (name in _PAIRS and positive in _PAIRS)
+        return _spells(name, self.name(True))
 
     def chance(self, prediction: Prediction[Any]) -> float | None:
         """The positive class's probability. None unless the classes are that one and at most one other."""
@@ -54,7 +55,7 @@ class TwoClasses:
         if True in sides:
             return chances[sides.index(True)]
         # A model gives no probability to a class that it has not met.
-        return 0.0 if classes and (self._named or classes[0] in _PAIRS.values()) else None
+        return 0.0 if classes and (self._named or side_of(classes[0]) is False) else None
 
     def decide(self, prediction: Prediction[Any], threshold: float) -> str | None:
         if (chance := self.chance(prediction)) is None:
@@ -66,5 +67,9 @@ class TwoClasses:
     def learn(self, label: str, side: bool) -> None:
         if side:
             self.positive = self.positive or label
-        else:
-            self.negative = self.negative or label
+        elif self.negative in (None, MINUS_ONE):
+            self.negative = label
+
+
+def _spells(label: str, name: str) -> bool:
+    return label == name or spelling(label) == spelling(name) or side_of(label) is side_of(name) is not None

@@ -1,31 +1,28 @@
-"""What a field's value means: a number, a name, a class, a time, or nothing."""
+"""What a field's value means: a number, a name, a class, a time, or nothing. Files and topics share this."""
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from streamcp.engine.errors import Unusable
+from streamcp.engine.numbers import either_or, readings
+from streamcp.engine.sections import LogFormat
+from streamcp.engine.times import Ambiguous, read_time
 
 LARGEST = 1e100
-# "None" and "?" are names of classes often enough, and "NA" is a country's key.
-NO_CLASS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+# "None" and "?" are names of classes often enough. So is "NA", which a key's other classes decide.
+NO_CLASS = frozenset({"", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 _SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-NO_VALUE = (
+NO_CATEGORY = (
     NO_CLASS
-    | {"none", "nil", "nat", "-nan", "?", "-", "--", ".", "***", "n.a.", "missing", "–", "—"}
+    | {"nil", "nat", "-nan", "?", "-", "--", ".", "***", "n.a.", "missing", "–", "—"}
     | _SPREADSHEET_ERRORS
 )
+NO_VALUE = NO_CATEGORY | {"na", "none"}
 NO_NAME = frozenset({""})
-_BOOLEANS = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(
-    r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)|true|false", re.ASCII | re.IGNORECASE
-)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}( \d{3})+(\.\d*)?", re.ASCII)
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def shown(value: Any) -> str:
@@ -45,14 +42,9 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def spells_number(value: Any) -> bool:
-    return not isinstance(value, str) or (len(value) < 400 and bool(_NUMBER.fullmatch(_typed(value))))
-
-
-def _typed(text: str) -> str:
-    """A typeset number as a keyboard would give it."""
-    plain = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
-    return plain.replace(" ", "") if _GROUPED.fullmatch(plain) else plain
+def folded(name: str) -> str:
+    """A field's name, as it is matched."""
+    return " ".join(name.split()).casefold()
 
 
 def as_text(value: Any) -> str:
@@ -65,15 +57,21 @@ def as_text(value: Any) -> str:
     return text.lower() if text in ("True", "False", "TRUE", "FALSE") else text
 
 
-class Values:
-    """Reads values, given the user's own spellings of "no value"."""
+def is_na(label: Any) -> bool:
+    """R's mark for no label, and also North America's code."""
+    return label in ("NA", "na", "Na")
 
-    def __init__(self, missing: Iterable[str | float], longest_name: int) -> None:
+
+class Values:
+    """Reads values, given the user's own spellings of "no value", decimal mark and format of times."""
+
+    def __init__(self, missing: Iterable[str | float], longest_name: int, format: LogFormat) -> None:
         self._missing = frozenset(as_text(value).lower() for value in missing)
         self.missing_numbers = frozenset(
-            float(text) for text in self._missing if spells_number(text) and text not in _BOOLEANS
+            number for text in self._missing - {"true", "false"} for number in [*readings(text).values()][:1]
         )
         self._longest_name = longest_name
+        self._mark, self._time_format = format.decimal, format.time_format
 
     def is_missing(self, value: Any, spellings: frozenset[str] = NO_VALUE) -> bool:
         if value is None or value != value:
@@ -83,60 +81,61 @@ class Values:
 
     def number(self, field: str, value: Any) -> float | None:
         try:
-            number = float(value)
-            if -LARGEST < number < LARGEST:
-                return None if number in self.missing_numbers else number
+            number = self._spelt(field, value) if self._mark == "," and type(value) is str else float(value)
         except (TypeError, ValueError):
-            number = _BOOLEANS.get(as_text(value).lower(), float("nan"))
-            if number == number:
-                return number
-            if (
-                type(value) is str
-                and len(value) < 400
-                and _NUMBER.fullmatch(typed := _typed(value))
-                and typed != value
-            ):
-                return self.number(field, typed)
+            number = self._spelt(field, value)
         except OverflowError:
             number = LARGEST
+        if -LARGEST < number < LARGEST:
+            return None if number in self.missing_numbers else number
         if self.is_missing(value):
             return None
         if number != number:
-            raise Unusable("not_a_number", f"{field}: expected a number, got {shown(value)}")
+            raise Unusable(
+                "not_a_number", f"{field}: expected a number, got {shown(value)}{_part(field, value)}"
+            )
         raise Unusable("out_of_range", f"{field}: {shown(value)} is not a finite number smaller than 1e100")
+
+    def _spelt(self, field: str, value: Any) -> float:
+        """NaN if it is no number."""
+        found = readings(value) if type(value) is str and not self.is_missing(value) else {}
+        if self._mark is None and len(set(found.values())) > 1 and "," in value:
+            raise Unusable("not_a_number", f"{field}: {shown(value)} {either_or(found)}")
+        return found.get(self._mark or ".", next(iter(found.values()), float("nan")))
 
     def name(self, field: str, value: Any, spellings: frozenset[str] = NO_NAME) -> str | None:
         if value is None or value != value:
             return None
+        if type(value) in (dict, list):
+            raise Unusable(
+                "not_a_name", f"{field}: expected one value, got {shown(value)}{_part(field, value)}"
+            )
         text = as_text(value)
         if len(text) > self._longest_name:
             raise Unusable("too_long", f"{field}: longer than limits.name_length ({self._longest_name:,})")
-        folded = text.lower()
-        return None if folded in spellings or folded in self._missing else text
+        lowered = text.lower()
+        return None if lowered in spellings or lowered in self._missing else text
 
     def time(self, field: str, value: Any) -> datetime | None:
+        if (self._missing or value is None) and self.is_missing(value):
+            return None
         try:
-            if type(value) is str and "-" in value[1:5]:
-                return _in_utc(datetime.fromisoformat(value.strip()))
-            if self.is_missing(value):
-                return None
-            return _in_utc(value) if isinstance(value, datetime) else _from_epoch(float(value))
+            return read_time(value, self._time_format)
+        except Ambiguous as doubt:
+            raise Unusable("not_a_time", f"{field}: {shown(value)} {doubt}") from None
         except (TypeError, ValueError, OverflowError):
             if self.is_missing(value):
                 return None
-            expected = "an ISO 8601 time, or epoch seconds or milliseconds"
-            raise Unusable("not_a_time", f"{field}: expected {expected}, got {shown(value)}") from None
+            message = (
+                f"{field}: expected a time, got {shown(value)}; for an unusual form, set log.time_format"
+            )
+            raise Unusable("not_a_time", message) from None
 
 
-def _in_utc(time: datetime) -> datetime:
-    if type(time) is not datetime:  # JSON encoding takes no subclass, such as pandas'
-        time = datetime.combine(time.date(), time.timetz())
-    return time.replace(tzinfo=UTC) if time.tzinfo is None else time.astimezone(UTC)
-
-
-def _from_epoch(number: float) -> datetime:
-    # 1e11 is the year 5138 in seconds, and 1973 in milliseconds; likewise for finer units.
-    for per_second in (1, 1e3, 1e6, 1e9):
-        if abs(number) < 1e11 * per_second:
-            return _EPOCH + timedelta(microseconds=round(number * (1e6 / per_second)))
-    raise OverflowError
+def _part(field: str, value: Any) -> str:
+    if not value or type(value) not in (dict, list):
+        return ""
+    first = next(iter(value)) if type(value) is dict else 0
+    if first == "0":
+        return '; if pandas wrote the file, use to_json(orient="records")'
+    return f"; to use a part of it, name that, as in {field}.{first!s:.60}"

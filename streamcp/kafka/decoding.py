@@ -5,7 +5,7 @@ import uuid
 
 import msgspec
 
-from streamcp.engine.envelopes import RECORD_KEY, with_record_key
+from streamcp.engine.envelopes import KEY_FORMATS, RECORD_KEY, key_value
 from streamcp.engine.errors import Unusable
 from streamcp.engine.records import Record, parse_json
 from streamcp.engine.settings import Settings
@@ -20,6 +20,7 @@ class Decoder:
     def __init__(self, settings: Settings) -> None:
         self.schemas = Schemas(settings) if settings.kafka.registry else None
         self._uses_key = settings.uses_record_key
+        self._key_format = settings.fields.key_format
         self._most_bytes = settings.limits.record_bytes
 
     def record_of(self, partition: Partition, message: Message, source: int) -> Record:
@@ -40,15 +41,15 @@ class Decoder:
         value, key = parse_json(raw, self._most_bytes), message.key
         if RECORD_KEY in value:  # `feed` publishes it there, and keys its messages in its own way
             return raw
-        if key is not None:
+        if key is not None and self._key_format == "text":
             try:
                 key = self._unframed(key, KEY_SCHEMA, message)
             except Unusable as error:
-                raise Unusable(error.reason, f"the record's key: {error}") from None
+                raise Unusable(error.reason, f"the record's key: {error}; {KEY_FORMATS}") from None
             if key == b"null" != message.key:
                 key = None
         with contextlib.suppress(RecursionError):
-            return msgspec.json.encode(with_record_key(value, key))
+            return msgspec.json.encode(value | {RECORD_KEY: key_value(key, self._key_format)})
         raise Unusable("too_deep", "nested deeper than limits.nesting")
 
     def _unframed(self, data: bytes, header: str, message: Message) -> bytes:

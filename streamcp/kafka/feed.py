@@ -27,9 +27,8 @@ def feed(
     counts: Counter[bool] = Counter()
 
     def message(record: Record) -> Outgoing:
-        key, is_label = None, record.source == SPLIT_LABEL
+        key, is_label = reader.key_of(record) or None, record.source == SPLIT_LABEL
         with contextlib.suppress(Unusable):
-            key = reader.key_of(record)
             if link.settings.joined:
                 reading = reader.read(record)
                 key, is_label = reading.id if reading.keyless else key, reading.is_label

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator
 
 from streamcp.engine.compatibility import tuning_of
-from streamcp.engine.errors import Unusable
 from streamcp.engine.records import ANY, LABEL, Record
 from streamcp.kafka import wire
 from streamcp.kafka.decoding import Decoder
@@ -134,9 +133,7 @@ class Intake:
                 f"{len(raw):,} bytes is more than the log takes ({LARGEST_RECORD:,})",
             )
             record.raw = raw[:LARGEST_RECORD]
-        try:
-            for lane, routed in self._router.route(record):
-                entry = Entry.of(routed)
-                self._routed.append((shard, topics.lane_of(lane, entry.key), entry))
-        except Unusable:
-            self._routed.append((shard, Partition(topics.log, shard), Entry.of(record)))
+        for lane, routed in self._router.route(record):
+            entry = Entry.of(routed)
+            partition = topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, shard)
+            self._routed.append((shard, partition, entry))

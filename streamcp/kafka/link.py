@@ -1,11 +1,11 @@
 """A command's connection to its pipeline on a cluster."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from streamcp.engine.sections import seconds
 from streamcp.engine.settings import Settings
+from streamcp.engine.snapshot import state_key
 from streamcp.kafka.connection import open_transport, unreachable
 from streamcp.kafka.inbox import Inbox
 from streamcp.kafka.topics import Topics
@@ -21,10 +21,6 @@ class Link:
         self.admin = closing.enter_context(contextlib.closing(self.transport.admin()))
         reader = closing.enter_context(contextlib.closing(self.transport.reader(self.topics.group)))
         self.inbox = Inbox(reader, seconds(settings.kafka.give_up_after))
-
-
-def state_key() -> bytes | None:
-    return os.fsencode(os.environ.get("STREAMCP_STATE_KEY", "")) or None
 
 
 @contextlib.contextmanager

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from streamcp.engine import Engine
 from streamcp.engine.compatibility import OF_THE_MODEL, require_fit, shape_of
 from streamcp.engine.controls import BY_ID, KEYS
+from streamcp.engine.description import describe_keys
 from streamcp.engine.errors import Refused, Stopped
 from streamcp.engine.events import Output
 from streamcp.engine.resets import Reset, reset
-from streamcp.engine.snapshot import PICKLE, Snapshot, signed
+from streamcp.engine.snapshot import PICKLE, Snapshot
 from streamcp.engine.streams import Streams
 from streamcp.engine.values import shown
 from streamcp.kafka import positions
@@ -55,10 +56,12 @@ def import_state(link: Link, data: bytes, replace: bool) -> tuple[int, int]:
     with rewriting(link, None) as rewrite:
         if not replace and any(contents.message_keys(KEYS) for contents in rewrite.contents):
             raise Refused(f"{link.topics.state} holds state already; pass --replace to discard it")
-        rewrite.keys[KEYS] = [(key, signed(parts, link.secret)) for key, parts in snapshot.keys]
+        rewrite.keys[KEYS] = snapshot.keys
         rewrite.keys[BY_ID] = snapshot.by_id
         rewrite.commit(Change(0, 0, "import", checksum=zlib.crc32(data)))
-    return len(snapshot.keys), sum(len(stream.open_incidents) for stream in engine._streams.members.values())
+    return len(describe_keys(snapshot.keys)), sum(
+        len(stream.open_incidents) for stream in engine._streams.members.values()
+    )
 
 
 def reset_all(link: Link, policy: positions.Policy | None) -> None:

@@ -1,10 +1,12 @@
 """Which internal topic, and which key there, an input record goes to."""
 
 from collections import OrderedDict
+from contextlib import suppress
 
 from msgspec import structs
 
 from streamcp.engine.controls import BY_ID, KEYS, bucket_of
+from streamcp.engine.errors import Unusable
 from streamcp.engine.reading import Reader
 from streamcp.engine.records import LABEL_COPY, Record
 from streamcp.engine.settings import Settings
@@ -26,10 +28,14 @@ class Router:
         self._keys: OrderedDict[str, tuple[str | None, ...]] = OrderedDict()
 
     def route(self, record: Record) -> list[tuple[str, Record]]:
-        if not self._by_id:
+        """A record that is too broken to have a key keeps none, and may be rejected in any partition."""
+        record = self._reader.without_ignored(record)
+        reading = None
+        with suppress(Unusable):
+            reading = self._reader.read(record) if self._by_id else None
+        if reading is None:
             record.key = self._reader.key_of(record)
             return [(KEYS, record)]
-        reading = self._reader.read(record)
         if reading.held:
             self._remember(reading.id, reading.key)
         keys = self._keys.pop(reading.id, ()) if reading.is_label else ()

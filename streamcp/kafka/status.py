@@ -31,6 +31,8 @@ class Status(Struct):
     early: int = 0
     incidents: Counter[tuple[str, str]] = field(default_factory=Counter)
     lag: Counter[str] = field(default_factory=Counter)
+    unwatched: list[str] = field(default_factory=list)
+    """Inputs of some key that `input_drift` has no room for."""
     stalled: dict[str, float] = field(default_factory=dict)
     """Seconds, for each partition that has messages and yields none."""
 
@@ -56,6 +58,7 @@ class Survey:
             for stream in lane.keyed.members.values() if lane.name == KEYS else ():
                 status.keys += stream.records > 0
                 status.pending += stream.pending
+                status.unwatched = status.unwatched or stream.monitor.unwatched_inputs
                 for alert in stream.open_incidents:
                     status.incidents[alert.kind, alert.severity] += 1
         self._due = started + max(1.0, 50 * (time.monotonic() - started))  # many keys take a while to count

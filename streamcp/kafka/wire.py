@@ -28,15 +28,16 @@ def headers_of(record: Record) -> Headers:
 
 def record_of(partition: Partition, message: Message, source: int) -> Record:
     position, problem = f"{partition.number}:{message.offset}", None
+    topic: str | None = partition.topic
     for name, value in message.headers or ():
         if name == POSITION and value:
-            position = value[:200].decode(errors="replace")
+            position, topic = value[:200].decode(errors="replace"), None
         elif name == SOURCE and value:
             source = _SOURCES.get(value, source)
         elif name == PROBLEM and value:
             reason, _, why = value[:2000].decode(errors="replace").partition(" ")
             problem = (reason, why)
-    return Record(position, None, message.value, source, UNSET, problem)
+    return Record(position, None, message.value, source, UNSET, problem, topic)
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -49,6 +50,7 @@ class Entry(Struct, array_like=True, gc=False):
     raw: bytes
     source: int
     problem: tuple[str, str] | None = None
+    topic: str | None = None
 
     @classmethod
     def of(cls, record: Record) -> "Entry":
@@ -61,11 +63,12 @@ class Entry(Struct, array_like=True, gc=False):
             raw,
             record.source,
             record.problem,
+            record.topic,
         )
 
     def record(self) -> Record:
         key = self.key if self.has_key else UNSET
-        return Record(self.position, None, self.raw, self.source, key, self.problem)
+        return Record(self.position, None, self.raw, self.source, key, self.problem, self.topic)
 
 
 class Batch(Struct, array_like=True):

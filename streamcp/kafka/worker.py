@@ -10,11 +10,11 @@ from streamcp.engine.context import Context
 from streamcp.engine.errors import Refused, Stopped
 from streamcp.engine.sections import seconds
 from streamcp.engine.settings import Settings
-from streamcp.engine.snapshot import PICKLE
+from streamcp.engine.snapshot import PICKLE, state_key
 from streamcp.engine.streams import Streams
 from streamcp.kafka import positions
 from streamcp.kafka.intake import Intake
-from streamcp.kafka.link import Link, connect, state_key
+from streamcp.kafka.link import Link, connect
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.pace import Pace
 from streamcp.kafka.shards import Shards

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from streamcp.engine import Record, Settings
+from streamcp.engine import Record
 from streamcp.engine.errors import Unusable
+from streamcp.engine.numbers import spells_number
 from streamcp.engine.reading import Reader
-from streamcp.engine.values import Values, spells_number
+from streamcp.engine.values import Values
 
 
-def blanked(records: Iterable[Record], settings: Settings, spellings: Sequence[str]) -> Iterator[Record]:
-    reader, values = Reader(settings), Values(spellings, settings.limits.name_length)
+def blanked(records: Iterable[Record], reader: Reader, spellings: Sequence[str]) -> Iterator[Record]:
+    values = Values(spellings, reader.settings.limits.name_length, reader.settings.log)
     no_others, numbers = frozenset[str](), values.missing_numbers
 
     def is_blank(value: Any) -> bool:

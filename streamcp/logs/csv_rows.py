@@ -1,4 +1,4 @@
-"""Reading delimited text. Values stay text: the engine decides what they mean."""
+"""Reading delimited text. The engine decides what the values mean."""
 
 import csv
 import io
@@ -9,8 +9,9 @@ from itertools import chain
 from typing import IO
 
 from streamcp.engine import Record, Refused, Settings
+from streamcp.engine.numbers import spells_number
 from streamcp.engine.values import shown
-from streamcp.logs.decimals import Decimals, is_numeral
+from streamcp.logs.decimals import Decimals
 from streamcp.logs.decoding import SAMPLE_BYTES, decoded
 from streamcp.logs.dialects import dialect_of
 
@@ -33,7 +34,8 @@ def records(stream: IO[bytes], positions: Iterator[str], settings: Settings) -> 
     width, ahead = len(header), _ahead(rows)
     sample = [cells for cells, _, problem in ahead if not problem and cells[:width] != header]
     skip = int(_has_row_names(sample, width))
-    decimals = Decimals(header, [cells[skip:] for cells in sample if len(cells) >= width + skip], settings)
+    whole = [cells[skip:] for cells in sample if len(cells) >= width + skip]
+    decimals = Decimals(header, whole, separator, settings)
     if ahead and not ahead[0][2] and _holds_units(ahead[0][0][skip:], [cells[skip:] for cells in sample[1:]]):
         del ahead[0]
     # How a row shows that it may have a comma within a cell.
@@ -57,6 +59,8 @@ def records(stream: IO[bytes], positions: Iterator[str], settings: Settings) -> 
             if len(cells) < width or any(map(str.strip, cells[width:])):
                 problem = "wrong_field_count", f"{len(cells):,} fields, where the header has {width:,}"
         if problem is None:
+            if decimals.hundreds and "." in text:
+                decimals.check_points(cells)
             if decimals.needed or (comma_sign in text and text.count(",") >= commas):
                 decimals.rewrite(cells)
             yield Record(next(positions), dict(zip(header, cells)))  # noqa: B905 (a keyword slows the call)
@@ -112,9 +116,9 @@ def _holds_units(first: list[str], others: list[list[str]]) -> bool:
     if not "".join(first).strip("- "):  # a rule, or columns without units
         return True
     below = zip(first, zip(*others[:20], strict=False), strict=False)
-    above_numbers = [cell for cell, column in below if any(map(is_numeral, column))]
+    above_numbers = [cell for cell, column in below if any(map(spells_number, column))]
     bracketed = [cell for cell in first if _UNIT.fullmatch(cell.strip())]
-    return bool(above_numbers and bracketed) and not any(map(is_numeral, first))
+    return bool(above_numbers and bracketed) and not any(map(spells_number, first))
 
 
 def _blocks(file: IO[str], longest: int) -> Iterator[IO[str]]:

@@ -1,76 +1,77 @@
-"""Decimal commas and thousands separators, rewritten as plain numbers."""
+"""Finding each column's decimal mark, which one value alone often cannot show."""
 
-import re
 from collections.abc import Iterable
+from typing import Any
 
 from streamcp.engine import Refused, Settings
 from streamcp.engine.layout import Layout
-from streamcp.engine.values import Values, shown, spells_number
+from streamcp.engine.numbers import either_or, readings, spells_number
+from streamcp.engine.values import Values, shown
 
-_SPACERS = " \u00a0\u202f\u2009'\u2019"
-
-
-def _number(mark: str, other: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
-    return re.compile(rf"[-+−]?(?:(?:{grouped}|\d+)(?:[{mark}]\d+)?|[{mark}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-
-
-_FITS = {".": _number(".", ",").fullmatch, ",": _number(",", ".").fullmatch}
-_PLAIN = {".": str.maketrans("", "", "," + _SPACERS), ",": str.maketrans(",", ".", "." + _SPACERS)}
+# So many different values with three digits after the point, and none with another number, are no accident.
+MANY = 10
 
 
 class Decimals:
     """Each column of numbers follows its own evidence, or else the file's."""
 
-    def __init__(self, header: list[str], sample: list[list[str]], settings: Settings) -> None:
+    def __init__(
+        self, header: list[str], sample: list[list[str]], separator: str, settings: Settings
+    ) -> None:
         self._header = header
-        is_missing = Values(settings.fields.missing, settings.limits.name_length).is_missing
+        is_missing = Values(settings.fields.missing, settings.limits.name_length, settings.log).is_missing
         columns: dict[int, set[str]] = {}
         for at in _measures(header, settings):
             cells = {cell.strip() for cell in {row[at] for row in sample} if not is_missing(cell)}
-            if 2 * sum(map(is_numeral, cells)) >= len(cells):
+            if 2 * sum(map(spells_number, cells)) >= len(cells):
                 columns[at] = cells
         given = settings.log.decimal
         own = {at: given or _evident(cells) for at, cells in columns.items()}
-        shared = set(own.values()) - {None}
-        self._marks = {
-            at: mark or (min(shared, key=str) if len(shared) == 1 else None) for at, mark in own.items()
-        }
+        marks = set(own.values()) - {None}
+        shared = marks.pop() if len(marks) == 1 else None
+        self._marks = {at: mark or shared for at, mark in own.items()}
         self._dotted = {
             at: min((cell for cell in cells if "." in cell), default="") for at, cells in columns.items()
         }
-        self.needed = "," in self._marks.values() or any(
-            not spells_number(cell) and _marks(cell) for cells in columns.values() for cell in cells
-        )
+        self.hundreds = [at for at, mark in self._marks.items() if not mark and _has_hundreds(columns[at])]
+        """The columns of whole numbers, such as 918, in which 1.170 would be in doubt."""
+        # A semicolon is mostly chosen because the comma is the decimal mark.
+        hints_at_comma = separator == ";" and shared is None
+        for at in (at for at in columns if own[at] is None and shared != ","):
+            grouped = list(filter(_is_grouped, columns[at]))
+            if len(grouped) >= MANY and (hints_at_comma or _has_hundreds(columns[at])):
+                self._refuse(at, min(grouped))
+        self.needed = "," in self._marks.values()
         """Whether every row needs `rewrite`. Otherwise, only those with a comma in a cell do."""
-        for row in sample if self.needed else ():
-            self.rewrite(row.copy())  # refuses before any work is done
+        for row in sample:  # refuses before any work is done
+            self.check_points(row)
+            self.rewrite(row.copy())
 
-    def rewrite(self, cells: list[str]) -> None:
+    def check_points(self, cells: list[str]) -> None:
+        for at in self.hundreds:
+            if "." in cells[at] and self._marks[at] is None:
+                if _is_grouped(cells[at]):
+                    self._refuse(at, cells[at].strip())
+                self._marks[at] = _evident([cells[at]])
+
+    def rewrite(self, cells: list[Any]) -> None:
+        """Turn into numbers the cells that would be misread, or in doubt, by themselves."""
         for at, mark in self._marks.items():
-            if (cell := cells[at]).isdigit():
+            cell = cells[at]
+            if not ("," in cell or (mark == "," and "." in cell)) or not (found := readings(cell)):
                 continue
-            cell = cell.strip()
-            if mark is None and "," in cell and _marks(cell):
-                mark = self._marks[at] = _evident([cell]) or self._refuse(at, cell)
-                self.needed = True
+            if mark is None:
+                mark = self._marks[at] = _evident([cell]) or self._refuse(at, cell.strip())
+                self.needed |= mark == ","
                 if mark == "," and (earlier := self._dotted[at]):
                     raise Refused(
-                        f"{self._header[at].strip()}: {shown(cell)} has a decimal comma, but {shown(earlier)} was "
-                        'read with a decimal point; set log.decimal to "," or "."'
+                        f"{self._header[at].strip()}: {shown(cell.strip())} has a decimal comma, but "
+                        f'{shown(earlier)} was read with a decimal point; set log.decimal to "," or "."'
                     )
-            if _FITS[mark or "."](cell):
-                cells[at] = cell.translate(_PLAIN[mark or "."])
+            cells[at] = found.get(mark, cell)
 
     def _refuse(self, at: int, cell: str) -> str:
-        raise Refused(
-            f"{self._header[at].strip()}: {shown(cell)} may be {cell.replace(',', '.')} or "
-            f'{cell.replace(",", "")}; set log.decimal to "," for the first or "." for the second'
-        )
-
-
-def is_numeral(cell: str) -> bool:
-    return spells_number(cell) or bool(_marks(cell.strip()))
+        raise Refused(f"{self._header[at].strip()}: {shown(cell)} {either_or(readings(cell))}")
 
 
 def _measures(header: list[str], settings: Settings) -> list[int]:
@@ -86,11 +87,19 @@ def _measures(header: list[str], settings: Settings) -> list[int]:
     return [at for at, name in enumerate(header) if name in used]
 
 
-def _marks(cell: str) -> list[str]:
-    """The decimal marks under which this is a number."""
-    return [mark for mark, fits in _FITS.items() if fits(cell)]
+def _is_grouped(cell: str) -> bool:
+    return "." in cell and len(set(readings(cell).values())) > 1
+
+
+def _has_hundreds(cells: set[str]) -> bool:
+    """A program that writes 1.170 for a little over one would write 918.000, and one that groups writes no 1170."""
+    lengths = {len(digits) for cell in cells if (digits := cell.lstrip("+-")).isdigit() and digits != "0"}
+    padded = any(cell.endswith("0") and _is_grouped(cell) for cell in cells)
+    return bool(lengths) and (max(lengths) == 3 or (padded and max(lengths) < 3))
 
 
 def _evident(cells: Iterable[str]) -> str | None:
-    votes = [marks[0] for cell in cells if not cell.isdigit() and len(marks := _marks(cell)) == 1]
+    votes = [
+        mark for cell in cells if not cell.isdigit() and len(found := readings(cell)) == 1 for mark in found
+    ]
     return max(".,", key=votes.count) if votes else None

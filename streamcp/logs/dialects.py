@@ -9,8 +9,8 @@ from statistics import median_low
 from typing import NamedTuple
 
 from streamcp.engine import Refused, Settings
-from streamcp.engine.layout import folded
 from streamcp.engine.sections import names
+from streamcp.engine.values import folded
 from streamcp.logs.sniffing import sniffed
 
 SAMPLE_LINES = 200

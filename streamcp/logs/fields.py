@@ -6,7 +6,7 @@ from itertools import groupby
 from streamcp.engine import Refused, Settings
 from streamcp.engine.layout import Layout
 from streamcp.engine.sections import names
-from streamcp.engine.values import nearest, shown
+from streamcp.engine.values import folded, nearest, shown
 from streamcp.logs.files import LogFile
 
 MOST_NAMES = 10_000
@@ -58,11 +58,6 @@ def require_label_fields(file: LogFile, settings: Settings) -> None:
 
 def _refusal(files: Sequence[LogFile], role: str, name: str, seen: tuple[str, ...]) -> Refused:
     where = ", ".join(file.source.name for file in files[:3]) + ", …" * (len(files) > 3)
-    if any(other.startswith(f"{name}.") for other in seen):
-        return Refused(
-            f"{where}: {shown(name)} holds an object, and the {role} must be one value. Name a field inside it, "
-            'with a dot; or if pandas wrote the file, use to_json(orient="records")'
-        )
     return Refused(f"{where}: no field {shown(name)} for the {role}{nearest(name, seen) or _listed(seen)}")
 
 
@@ -74,16 +69,19 @@ def _search(
     for present in (present for file in files for present in file.field_names()):
         if any(name not in seen for name in present):
             layout = Layout(settings, present)
-            wanted = [
-                (role, name)
-                for role, name in wanted
-                if not (layout.has(name) if role in _MAY_BE_OBJECTS else layout.find(name))
-            ]
+            wanted = [(role, name) for role, name in wanted if not _is_there(layout, role, name, settings)]
             if len(seen) < MOST_NAMES:
                 seen |= dict.fromkeys(present)
         if not wanted:
             break
     return wanted, tuple(seen)
+
+
+def _is_there(layout: Layout, role: str, name: str, settings: Settings) -> bool:
+    if role == "prediction" and layout.probabilities:
+        return True
+    is_filled = folded(name) in map(folded, settings.fields.absent)
+    return is_filled or bool(layout.has(name) if role in _MAY_BE_OBJECTS else layout.find(name))
 
 
 def _only_labels(files: Sequence[LogFile], settings: Settings) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from streamcp.engine import Record, Refused, Settings
 from streamcp.engine.errors import Unusable
 from streamcp.engine.reading import Reader
+from streamcp.engine.values import shown
 from streamcp.logs import csv_rows, json_array, json_lines, parquet
 from streamcp.logs.sources import Source
 
@@ -19,6 +20,7 @@ MOST_PIPED = 10_000
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson|json)(\.gz|\.zstd?)?$", re.IGNORECASE)
 _DOCUMENT = re.compile(r"\[\s*([{\]]|$)|\{[ \t]*[\r\n]")
+_PREFIXED = re.compile(r'([^{\["][^{]*)\{\s*"[^"]*"\s*:.*\}')
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _FORMATS = "a log is CSV, JSON or Parquet, plain or compressed with gzip or zstd"
 
@@ -51,7 +53,7 @@ class LogFile:
 def _start(stream: io.BufferedReader) -> bytes:
     """At least the first line, within reason. A slow pipe is not waited on for more."""
     start = b""
-    while len(start) < 4096 and b"\n" not in start.lstrip() and (chunk := stream.read1(4096)):
+    while len(start) < 65_536 and b"\n" not in start.lstrip() and (chunk := stream.read1(4096)):
         start += chunk
     return start
 
@@ -66,8 +68,15 @@ def _format(start: bytes, name: str) -> Format:
     if _CONTROL.search(text[:16]) or len(_CONTROL.findall(text)) > max(4, len(text) / 20):
         is_zip = start.startswith(b"PK")
         raise Refused(f"not text; {_FORMATS}" + ". Unzip an archive, or save a workbook as CSV" * is_zip)
-    if _DOCUMENT.match(text):
+    first_line = text.partition("\n")[0].strip()
+    # One long line of objects is too long to read as a line.
+    if _DOCUMENT.match(text) or ("\n" not in text and len(json_lines.joined_objects(first_line)) > 1):
         return json_array.records
-    if _JSON_NAME.search(name) or text.startswith("{"):
+    if prefixed := _PREFIXED.fullmatch(first_line):
+        raise Refused(
+            f"its lines have a prefix, {shown(prefixed[1].strip())}, before each JSON object; "
+            "cut it off, as with sed 's/^[^{]*//'"
+        )
+    if _JSON_NAME.search(name) or text.startswith(("{", '"{')):
         return json_array.records if text.startswith("[") and name.endswith(".json") else json_lines.records
     return csv_rows.records

@@ -3,10 +3,13 @@
 import io
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from streamcp.engine import Record, Settings
 from streamcp.logs import kcat
+
+_DECODER = json.JSONDecoder()
 
 
 def records(stream: io.BufferedReader, positions: Iterator[str], settings: Settings) -> Iterator[Record]:
@@ -17,10 +20,21 @@ def records(stream: io.BufferedReader, positions: Iterator[str], settings: Setti
                 pass
             yield too_large(next(positions), line, settings)
         # Files joined with `cat` have a byte-order mark each.
-        elif (raw := as_bytes(line.lstrip("\ufeff")).strip()) and (
-            record := kcat.record_of(raw, next(positions), settings)
-        ):
-            yield record
+        elif line := line.lstrip("\ufeff").strip():
+            for text in joined_objects(line) if "}{" in line or "} {" in line else (line,):
+                if record := kcat.record_of(as_bytes(text), next(positions), settings):
+                    yield record
+
+
+def joined_objects(line: str) -> list[str]:
+    """The objects of a line that has lost its line ends. Any other line, whole."""
+    texts, start = [], 0
+    with suppress(ValueError, RecursionError):
+        while line.startswith("{", start):
+            end = _DECODER.raw_decode(line, start)[1]
+            texts.append(line[start:end])
+            start = end + line.startswith(" ", end)
+    return [*texts, line[start:]] if start < len(line) else texts
 
 
 def as_text(stream: io.BufferedReader) -> IO[str]:

@@ -3,7 +3,7 @@
 import msgspec
 
 from streamcp.engine import Record, Settings
-from streamcp.engine.envelopes import with_record_key
+from streamcp.engine.envelopes import RECORD_KEY, key_value
 from streamcp.engine.errors import Unusable
 from streamcp.engine.records import parse_json
 
@@ -32,11 +32,14 @@ def record_of(raw: bytes, position: str, settings: Settings) -> Record | None:
         return None
     position = f"{message.partition}:{message.offset}"
     if not settings.uses_record_key:
-        return Record(position, None, payload)
+        return Record(position, None, payload, topic=message.topic)
     try:
-        return Record(position, with_record_key(parse_json(payload, settings.limits.record_bytes), key))
+        value = parse_json(payload, settings.limits.record_bytes)
+        return Record(
+            position, value | {RECORD_KEY: key_value(key, settings.fields.key_format)}, topic=message.topic
+        )
     except Unusable as error:
-        return Record(position, None, payload, problem=(error.reason, str(error)))
+        return Record(position, None, payload, problem=(error.reason, str(error)), topic=message.topic)
 
 
 def _content(part: msgspec.Raw) -> bytes | None:

@@ -34,7 +34,7 @@ def delayed(records: Iterable[Record], settings: Settings, delay: int) -> Iterat
 
 def timed(records: Iterable[Record], settings: Settings, field: str) -> Iterator[Record]:
     """Reveal each row's label before the first later row whose time has reached the one in `field`."""
-    reader = Reader(settings)
+    reader = Reader(settings, [field])
     waiting: list[tuple[float, int, Record]] = []
     for number, record in enumerate(records):
         try:

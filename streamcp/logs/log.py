@@ -1,23 +1,26 @@
 """The one step from files to records: parse, sort, and merge in or split off late labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from pathlib import Path
 
 from msgspec import structs
 
 from streamcp.engine import Record, Refused, Settings
+from streamcp.engine.reading import Reader
 from streamcp.engine.records import LABEL
+from streamcp.engine.values import folded
 from streamcp.logs.blanks import blanked
 from streamcp.logs.dates import with_iso_times
 from streamcp.logs.fields import require_fields, require_label_fields
 from streamcp.logs.files import LogFile
 from streamcp.logs.late import delayed, timed
+from streamcp.logs.ordering import OrderCheck
 from streamcp.logs.sorting import by_time, merged
 
 
 class Log:
-    """Files as one stream of records. A row's position is its number from 0, counted across the files."""
+    """Files as one stream of records. A row's position is its number, counted across the files."""
 
     def __init__(
         self,
@@ -33,7 +36,9 @@ class Log:
         if (sort or label_time or labels) and settings.fields.time is None:
             option = "--sort" if sort else "--labels" if labels else "--label-time"
             raise Refused(f"{option} needs each row's time: name its field with --time or fields.time")
-        if label_time in (settings.fields.target, *(settings.fields.features or ())):
+        if label_time and folded(label_time) in map(
+            folded, (settings.fields.target, *(settings.fields.features or ()))
+        ):
             raise Refused(f"--label-time: {label_time} cannot also be the target or a feature")
         self._split = delay is not None or bool(label_time)
         if labels and self._split:
@@ -47,6 +52,22 @@ class Log:
             require_label_fields(file, settings)
         self._settings = settings
         self._delay, self._label_time, self._sort, self._missing = delay, label_time, sort, missing
+        self.first_row = 0
+        self._numbers = count()
+        self._check: OrderCheck | None = None
+
+    @property
+    def is_piped(self) -> bool:
+        return any(file.source.is_pipe for file in (*self._files, *self._labels))
+
+    @property
+    def was_sorted(self) -> bool:
+        """Whether it had to be sorted, without `sort` asking for that."""
+        return self._check is not None and self._check.sorted
+
+    def next_row(self) -> int:
+        """Once all has been read: the number that a further log should start from."""
+        return next(self._numbers)
 
     @property
     def share_read(self) -> float:
@@ -55,18 +76,31 @@ class Log:
         return sum(source.done for source in sources) / max(1, sum(source.size for source in sources))
 
     def __iter__(self) -> Iterator[Record]:
-        records = self._rows(self._files, map(str, count()))
+        settings, self._numbers = self._settings, count(self.first_row)
+        records = self._rows(self._files, map(str, self._numbers))
+        by_times = settings.fields.time is not None and settings.log.order == "time"
+        if self._sort:
+            records = self._sorted(records)
+        elif by_times:
+            # Keys do not affect each other, unless labels are to be placed among all of them by time.
+            by_key = not (self._labels or self._label_time)
+            self._check = OrderCheck(settings, by_key, labels_apart=settings.joined and not self._split)
+            records = self._check.ordered(records, None if self.is_piped else self._sorted)
         if self._labels:
             # Numbered apart, so that an example's position, which may be its id, is its row.
             labels = self._rows(self._labels, map("labels:{}".format, count()))
-            return merged(records, (structs.replace(row, source=LABEL) for row in labels), self._settings)
+            labels = self._sorted(labels) if self._sort or by_times else labels
+            return merged(records, (structs.replace(row, source=LABEL) for row in labels), settings)
         if self._label_time:
-            return timed(records, self._settings, self._label_time)
-        return records if self._delay is None else delayed(records, self._settings, self._delay)
+            return timed(records, settings, self._label_time)
+        return records if self._delay is None else delayed(records, settings, self._delay)
 
     def _rows(self, files: Sequence[LogFile], positions: Iterator[str]) -> Iterator[Record]:
         records: Iterator[Record] = chain.from_iterable(file.records(positions) for file in files)
+        times = [self._label_time] if self._label_time else []
         if self._missing:
-            records = blanked(records, self._settings, self._missing)
-        records = with_iso_times(records, self._settings, [self._label_time] if self._label_time else [])
-        return by_time(records, self._settings, split=self._split) if self._sort else records
+            records = blanked(records, Reader(self._settings, times), self._missing)
+        return with_iso_times(records, self._settings, times)
+
+    def _sorted(self, records: Iterable[Record]) -> Iterator[Record]:
+        return by_time(records, self._settings, split=self._split)

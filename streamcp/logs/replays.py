@@ -32,6 +32,7 @@ class LogReplay:
             self.engine = Engine(settings) if state is None else Engine.restore(settings, state)
         except Stopped as error:
             raise Refused(f"--load-state: {error}") from None
+        log.first_row = self.engine.rows
 
     @property
     def share_done(self) -> float:
@@ -45,7 +46,7 @@ class LogReplay:
             pieces = [batch[start : start + SINGLY] for start in range(0, len(batch), SINGLY)]
             for piece in pieces:
                 summary.understanding.look_at(piece)
-            if in_bulk and (columns := bulk.take(self.engine._streams, batch)):
+            if in_bulk and (columns := bulk.take(self.engine, batch)):
                 summary.records += len(batch)
                 yield columns
             else:
@@ -55,4 +56,5 @@ class LogReplay:
                     yield [output for record in piece for output in self.engine.handle(record)]
         if not summary.records:
             raise Refused("the log holds no records")
+        self.engine.rows, summary.was_sorted = self._log.next_row(), self._log.was_sorted
         summary.take_stock(self.engine)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from streamcp.engine import Refused, Stopped
 from streamcp.engine.columns import Columns
 from streamcp.engine.events import CHANNELS, OUTCOMES, PREDICTIONS, Output
@@ -15,11 +17,32 @@ from streamcp.logs.summary import Summary
 _PARTIAL = ".streamcp-partial-"
 
 
-def require_free(out: Path, overwrite: bool) -> None:
-    if out.exists() and not out.is_dir():
-        raise Refused(f"--out: {out} is a file, not a folder")
-    if not overwrite and out.is_dir() and any(not path.name.startswith(_PARTIAL) for path in out.iterdir()):
-        raise Refused(f"--out: {out} is not empty; choose another folder, or pass --overwrite")
+@contextmanager
+def claimed(out: Path, overwrite: bool) -> Iterator[None]:
+    """The folder, for this run alone. One that was made for it is removed again if it stays empty."""
+    try:
+        if out.exists() and not out.is_dir():
+            raise Refused(f"--out: {out} is a file, not a folder")
+        is_new = not out.exists()
+        out.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(out / f"{_PARTIAL}lock")
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise Refused(f"--out: another replay is writing to {out}; choose another folder") from None
+    except OSError as error:
+        raise Refused(f"--out: {out}: {error.strerror}") from None
+    try:
+        if not overwrite and any(not path.name.startswith(_PARTIAL) for path in out.iterdir()):
+            raise Refused(f"--out: {out} is not empty; choose another folder, or pass --overwrite")
+        yield
+    finally:
+        for partial in out.glob(f"{_PARTIAL}*/"):  # also what a killed run has left
+            shutil.rmtree(partial, ignore_errors=True)
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+        if is_new:
+            with suppress(OSError):  # it holds results
+                out.rmdir()
 
 
 def write_results(
@@ -30,7 +53,7 @@ def write_results(
 ) -> None:
     """Write a JSON Lines file for each channel, summary.json, and then each of `extras` under its name.
 
-    `summary` is told of every output.
+    `summary` is told of every output. The folder must be `claimed`.
     """
     with _staged(out) as scratch, ExitStack() as stack:
         files = [stack.enter_context((scratch / f"{channel}.jsonl").open("wb")) for channel in CHANNELS]
@@ -55,23 +78,15 @@ def write_results(
 @contextmanager
 def _staged(out: Path) -> Iterator[Path]:
     """A scratch folder, whose files move into `out` if the block ends well. Other files in `out` stay."""
-    is_new = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    # Inside `out`, so that the moves are renames even where `out` is a mounted volume.
-    scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=out))
     try:
+        # Inside `out`, so that the moves are renames even where `out` is a mounted volume.
+        scratch = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=out))
         yield scratch
         _move(scratch, out)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        kept = "no results were written" if is_new else f"what was in {out} is unchanged"
-        raise Stopped(f"no room to write ({error.strerror}); {kept}") from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        if is_new:
-            with suppress(OSError):  # it holds results
-                out.rmdir()
+        raise Stopped(f"no room to write ({error.strerror}); what was in {out} is unchanged") from None
 
 
 def _move(scratch: Path, out: Path) -> None:

@@ -9,7 +9,6 @@ class Sniffed(NamedTuple):
     separator: str
     title_lines: int
     columns: int
-    date_format: str | None
 
 
 def sniffed(text: str, option: str = "strict_mode") -> Sniffed | None:
@@ -23,7 +22,7 @@ def sniffed(text: str, option: str = "strict_mode") -> Sniffed | None:
     ):
         path = Path(folder, "sample.csv")
         path.write_bytes(text.encode(errors="replace"))
-        query = f"""SELECT Delimiter, SkipRows, len(Columns), DateFormat
+        query = f"""SELECT Delimiter, SkipRows, len(Columns)
             FROM sniff_csv(?, header = true, quote = '"', escape = '"', comment = '', {option} = true)"""
         try:
             row = db.execute(query, [str(path)]).fetchone()

@@ -10,13 +10,33 @@ import msgspec
 from streamcp.engine import Engine, Settings
 from streamcp.engine.columns import Columns
 from streamcp.engine.events import OUTCOMES, PREDICTIONS, Output, Rejection
+from streamcp.engine.gaps.monitor import STOPPED
+from streamcp.engine.gaps.selection import traits_of
 from streamcp.logs.binary import BinaryTally
+from streamcp.logs.labelling import Labelling
 from streamcp.logs.overlap import Overlap
 from streamcp.logs.tally import Tally
 from streamcp.logs.understanding import Understanding
+from streamcp.logs.verdict import Blindness, judge
 from streamcp.monitors.alerts import SEVERITIES, Alert
+from streamcp.monitors.inputs import unwatched_message
 
 MOST_OVERLAPS = 1000  # each takes up to 10 kB, and this many are enough for a hint
+
+
+ALL_KEYS = object()
+
+
+class Silence(msgspec.Struct):
+    """The longest run of predictions without an outcome."""
+
+    last_heard: int = 0
+    longest: int = 0
+    latest_seq: int = -1
+
+    def hear(self, predictions: int, seq: int) -> None:
+        self.longest = max(self.longest, predictions - self.last_heard)
+        self.last_heard, self.latest_seq = predictions, max(self.latest_seq, seq)
 
 
 class Summary:
@@ -31,7 +51,14 @@ class Summary:
         self.incidents: Counter[str] = Counter()
         self.first_alerts: dict[str, Alert] = {}
         self.understanding = Understanding(settings)
-        self._resolved = self._steps_back = 0
+        self.was_sorted = False
+        self.losses: Counter[str] = Counter()
+        self._open: dict[str, str] = {}  # each incident's kind
+        self._labelling = Labelling()
+        self._silenced: set[str | None] = set()  # the keys whose labels were seen to stop
+        self._silences: dict[object, Silence] = defaultdict(Silence)
+        self._unwatched: set[str] = set()
+        self._unmatched = self._steps_back = 0
         self._times: dict[str | None, datetime] = {}
         self._keys: dict[str | None, Tally] = defaultdict(lambda: Tally(settings.conformal.levels))
         self._overlaps: dict[tuple[str | None, Any], Overlap] = defaultdict(Overlap)
@@ -39,16 +66,26 @@ class Summary:
 
     def add(self, outputs: list[Output]) -> None:
         keys, classifies = self._keys, self.settings.classifies
+        labelling, silences = self._labelling, self._silences
         unthinned = self.settings.monitor.stride == 1
         for output in outputs:
             event: Any = output.event
             if output.channel == PREDICTIONS:
                 keys[event.key].predictions += 1
+                if labelling.predictions == labelling.next_pick and output.prediction:
+                    labelling.pick(event.key, event.seq, traits_of(output.prediction), labelled=False)
+                labelling.predictions += 1
                 if event.time:
                     self._steps_back += event.time < self._times.get(event.key, event.time)
                     self._times[event.key] = event.time
             elif output.channel == OUTCOMES and (outcome := output.outcome) is not None:
                 keys[event.key].add(outcome, classifies)
+                silences[event.key].hear(keys[event.key].predictions, event.seq)
+                silences[ALL_KEYS].hear(labelling.predictions, 0)
+                if picked := labelling.sample.get((event.key, event.seq)):
+                    labelling.sample[event.key, event.seq] = picked[0], True
+                if classifies:
+                    labelling.count_class(outcome.y)
                 if self._binary:
                     self._binary.add(outcome)
                 if (
@@ -62,16 +99,31 @@ class Summary:
             elif isinstance(event, Rejection):
                 self.rejections[event.reason] += 1
                 self.first_rejections.setdefault(event.reason, event)
+                if output.loss:
+                    self.losses[output.loss] += 1
             elif event.status == "firing":
                 self.incidents[event.kind] += 1
-                self.first_alerts.setdefault(event.kind, event)
+                first = self.first_alerts.setdefault(event.kind, event)
+                if SEVERITIES.index(event.severity) > SEVERITIES.index(first.severity):  # as `bias` can be
+                    self.first_alerts[event.kind] = event
+                self._open[event.incident] = event.kind
+                if event.cause == STOPPED:
+                    self._silenced.add(event.key)
             else:
-                self._resolved += 1
+                self._open.pop(event.incident, None)
 
     def add_columns(self, columns: Columns) -> None:
         """All but their alerts, which are outputs like any other."""
         residuals = columns.labels - columns.points
+        labelling = self._labelling
+        while (row := labelling.next_pick - labelling.predictions) < len(columns.ids):
+            labelling.pick(
+                columns.keys[row], int(columns.seqs[row]), (columns.points[row], 0.0), labelled=True
+            )
+        self._hear(ALL_KEYS, labelling.predictions, len(columns.ids), 0)
+        labelling.predictions += len(columns.ids)
         for key, rows in columns.rows.items():
+            self._hear(key, self._keys[key].predictions, len(rows), int(columns.seqs[rows[-1]]))
             self._keys[key].add_columns(columns, rows)
             if len(errors := residuals[rows[~columns.warming_up[rows]]]) and self._measures_overlap(
                 key, None
@@ -81,13 +133,21 @@ class Summary:
                 self._steps_back += sum(map(operator.lt, times, [self._times.get(key, times[0]), *times]))
                 self._times[key] = times[-1]
 
+    def _hear(self, key: object, before: int, count: int, seq: int) -> None:
+        self._silences[key].hear(before + 1, seq)
+        self._silences[key].last_heard = before + count
+
     def _measures_overlap(self, key: str | None, category: Any) -> bool:
         return len(self._overlaps) < MOST_OVERLAPS or (key, category) in self._overlaps
 
     def take_stock(self, engine: Engine) -> None:
         """At the end, for what outputs do not show."""
         self.counters = engine.counters
-        self.understanding.take_types(stream.numeric for stream in engine._streams.members.values())
+        streams = engine._streams.members.values()
+        self.understanding.take_types(stream.features.leads for stream in streams)
+        self._unwatched = {name for stream in streams for name in stream.monitor.unwatched_inputs}
+        buckets = engine._directory.members.values()
+        self._unmatched = sum(stream.early for stream in streams) + sum(bucket.early for bucket in buckets)
 
     def alerted(self, severity: str) -> bool:
         """Whether an incident of this severity, or a higher one, was opened."""
@@ -99,7 +159,7 @@ class Summary:
         keys = sorted(self._keys.items(), key=lambda item: item[0] or "")
         for _, tally in keys:
             total.absorb(tally)
-        return {
+        figures = {
             "records": self.records,
             "predictions": total.predictions,
             "labelled": total.labelled,
@@ -107,7 +167,7 @@ class Summary:
             "alerts": self.incidents.total(),
             "levels": total.figures(classifies),
             "scored": total.scored,
-            "alerts_open": self.incidents.total() - self._resolved,
+            "alerts_open": len(self._open),
             "alerts_by_kind": dict(sorted(self.incidents.items())),
             "rejected_by_reason": dict(sorted(self.rejections.items())),
             "counters": dict(sorted(self.counters.items())),
@@ -126,16 +186,42 @@ class Summary:
                 for key, tally in (keys if self.settings.fields.key else [])
             ],
         }
+        return judge(figures, self._blindness(total), self.first_alerts, set(self._open.values())) | figures
+
+    def _blindness(self, total: Tally) -> Blindness:
+        def longest(key: object, predictions: int) -> int:
+            silence = self._silences.get(key) or Silence()
+            return max(silence.longest, predictions - silence.last_heard)
+
+        settings, losses = self.settings, self.losses
+        silent = sum(longest(key, self._keys[key].predictions) for key in self._silenced & self._keys.keys())
+        latest = {key: self._silences[key].latest_seq for key in self._keys.keys() & self._silences.keys()}
+        given_up = self.counters["not_held"] * (settings.labels.default is not None)
+        return Blindness(
+            settings,
+            losses["record"],
+            losses["label"] + given_up,
+            self._unmatched,
+            max(silent, longest(ALL_KEYS, total.predictions) * (None in self._silenced)),
+            self._labelling.selection(latest),
+            list(self._labelling.classes),
+        )
 
     def _warnings(self) -> list[str]:
         backwards = (
             f"Time runs backwards at {self._steps_back:,} records, so the model learns from their future. "
             "Unless that is the order in which they really came, pass --sort"
         )
+        was_sorted = (
+            "The log was far from the order of its times, so it was sorted by them. To keep its own order, set "
+            'log.order = "file"'
+        )
         epsilon = max(self.settings.conformal.levels)
         mixed_up = f"epsilon is the error rate, so most regions miss. For that coverage, use {1 - epsilon:g}"
         return [
             *self.understanding.warnings(),
+            *[unwatched_message(sorted(self._unwatched))] * bool(self._unwatched),
+            *[was_sorted] * self.was_sorted,
             *[backwards] * bool(self._steps_back),
             *[mixed_up] * (epsilon > 0.5),
         ]

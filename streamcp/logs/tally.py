@@ -14,6 +14,8 @@ class Level(Struct, gc=False):
     """Totals at one ε. Sizes and scores are over bounded regions."""
 
     epsilon: float
+    scored: int = 0
+    """Each level counts from when it has warmed up."""
     misses: int = 0
     unbounded: int = 0
     size: float = 0.0
@@ -30,10 +32,14 @@ class Tally:
 
     def add(self, outcome: Outcome, classifies: bool) -> None:
         self.labelled += 1
-        if outcome.warming_up or outcome.prediction is None:
+        regions = outcome.warm_regions
+        if outcome.prediction is None or (outcome.warming_up and not any(regions)):
             return
         self.scored += 1
-        for level, region in zip(self.levels, outcome.prediction.levels, strict=True):
+        for level, region in zip(self.levels, regions, strict=True):
+            if region is None:
+                continue
+            level.scored += 1
             if region.unbounded:
                 level.unbounded += 1
             elif classifies:
@@ -49,15 +55,15 @@ class Tally:
                     level.distance += min(abs(outcome.y - end) for end in ends)
 
     def add_columns(self, columns: Columns, rows: Array) -> None:
-        scored = rows[~columns.warming_up[rows]]
+        warm = np.isfinite(columns.upper[rows])
         self.predictions += len(rows)
         self.labelled += len(rows)
-        self.scored += len(scored)
-        y, by_level = (
-            columns.labels[scored],
-            (c[scored].T for c in (columns.lower, columns.upper, columns.missed)),
-        )
-        for level, lower, upper, missed in zip(self.levels, *by_level, strict=True):
+        self.scored += int(warm.any(axis=1).sum())
+        for at, level in enumerate(self.levels):
+            scored = rows[warm[:, at]]
+            y, lower, upper = columns.labels[scored], columns.lower[scored, at], columns.upper[scored, at]
+            missed = columns.missed[scored, at]
+            level.scored += len(scored)
             level.misses += int(missed.sum())
             distances = np.minimum(np.abs(y - lower), np.abs(y - upper))[missed]
             # Summed in order, so that the last digits are those of `add`.
@@ -69,6 +75,7 @@ class Tally:
         self.labelled += other.labelled
         self.scored += other.scored
         for level, more in zip(self.levels, other.levels, strict=True):
+            level.scored += more.scored
             level.misses += more.misses
             level.unbounded += more.unbounded
             level.size += more.size
@@ -78,15 +85,15 @@ class Tally:
         """The `levels` of summary.json."""
         rows = []
         for level in self.levels:
-            bounded = self.scored - level.unbounded
+            bounded = level.scored - level.unbounded
             row = {
                 "epsilon": level.epsilon,
-                "error_rate": _mean(level.misses, self.scored),
+                "error_rate": _mean(level.misses, level.scored),
                 "mean_size": _mean(level.size, bounded),
             }
             if not classifies:
                 row["interval_score"] = _mean(level.size + 2 / level.epsilon * level.distance, bounded)
-            rows.append(row | {"unbounded": level.unbounded})
+            rows.append(row | {"unbounded": level.unbounded, "scored": level.scored})
         return rows
 
 

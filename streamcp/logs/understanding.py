@@ -1,6 +1,5 @@
 """What each field was taken for, and what looks wrong about that. It goes by a sample of the records."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -8,12 +7,13 @@ from typing import Any
 
 from streamcp.engine import Record, Settings
 from streamcp.engine.errors import Unusable
+from streamcp.engine.numbers import spells_number
 from streamcp.engine.reading import Reader
-from streamcp.engine.values import as_text, shown, spells_number
+from streamcp.engine.values import as_text, shown
 
 MOST_FIELDS, MOST_VALUES, FEWEST_VALUES = 500, 2000, 50
 FIRST_RECORDS = 1024
-_DAY_NUMBER = re.compile(r"[345]\d{4}(\.\d+)?")  # from 1982 to 2064
+ODD_SHARE = 0.02  # of text among numbers; less than this is taken for strays
 
 
 class Understanding:
@@ -25,7 +25,6 @@ class Understanding:
         self._values: dict[str, list[str]] = defaultdict(list)
         self._types: dict[str, set[bool]] = defaultdict(set)
         self._looked_at = 0
-        self._first_time = ""
 
     def look_at(self, batch: list[Record]) -> None:
         """All of the first records, and then one from each batch."""
@@ -35,8 +34,6 @@ class Understanding:
                 flat, layout = self._reader.open(record)
             except Unusable:
                 continue
-            if layout.time and not self._first_time and flat[layout.time] is not None:
-                self._first_time = as_text(flat[layout.time])
             for source in flat:
                 if source not in self._roles and len(self._roles) < MOST_FIELDS:
                     role = "id" if source in layout.label_id else layout.roles.get(source, "ignored")
@@ -49,11 +46,11 @@ class Understanding:
                     if not self._reader.values.is_missing(flat[source]):
                         values.append(as_text(flat[source])[:100])
 
-    def take_types(self, keys: Iterable[dict[str, bool]]) -> None:
-        """From each key, whether each feature is a number there."""
-        for numeric in keys:
-            for name, is_number in numeric.items():
-                self._types[name].add(is_number)
+    def take_types(self, keys: Iterable[dict[str, int]]) -> None:
+        """From each key, the leads of its `FeatureTypes`."""
+        for leads in keys:
+            for name, lead in leads.items():
+                self._types[name].add(lead > 0)
 
     def fields(self) -> list[dict[str, Any]]:
         return [
@@ -77,22 +74,16 @@ class Understanding:
         return {"prediction": "number", "time": "time", "ignored": None}.get(role, "text")
 
     def warnings(self) -> Iterator[str]:
-        if _DAY_NUMBER.fullmatch(self._first_time):
-            yield (
-                f"The first time, {self._first_time}, was read as seconds into 1970. If it is a spreadsheet's day "
-                'number, set log.time_format = "excel"'
-            )
         for source, values in self._values.items():
             kind, name, distinct = self._type(source, "feature"), shown(source), len(set(values))
             texts = [value for value in values if not spells_number(value)]
             declared = any(
                 field.casefold() == self._names[source].casefold() for field in self._settings.fields.types
             )
-            if kind in ("category", "mixed") and len(texts) < len(values) / 2 and not declared:
-                example = f" such as {shown(texts[0])}" if texts else ""
+            if kind in ("number", "mixed") and len(texts) > ODD_SHARE * len(values) and not declared:
                 yield (
-                    f"{name} is mostly numbers, but was taken as categories because it begins with text{example}. "
-                    "Name that text with --missing, or set fields.types"
+                    f"{name} was taken as numbers, so its text, {len(texts) / len(values):.0%} of a sample, was left "
+                    "out. If its values are categories, say so in fields.types"
                 )
             elif len(values) < FEWEST_VALUES:
                 continue

@@ -13,6 +13,7 @@ SEVERITY_OF = {
     "bias": "warning",
     "input_drift": "warning",
     "labels_unmatched": "warning",
+    "monitoring_gap": "warning",
     "over_coverage": "info",
     "scores_smaller": "info",
 }
@@ -65,6 +66,8 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     category: Any = None
     resolution: Resolution | None = None
     explanation: Explanation | None = None
+    cause: str | None = None
+    """Which kind of `monitoring_gap` it is."""
 
 
 def incident_id(*identity: object) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamcp.conformal.compiled import Array
 from streamcp.monitors.alerts import ChangedFeature
-from streamcp.monitors.sample import Sample
+from streamcp.monitors.sample import Sample, is_within
 from streamcp.monitors.two_samples import differs, normal_scores, rounded, total_variation
 
 LEVEL = 0.04  # the chance, roughly, of naming any feature when none has changed
@@ -24,7 +24,10 @@ def changed_features(sample: Sample, since: int, suspect: int | None = None) -> 
         change = _numeric_change(old, new, level) if texts is None else _text_change(old, new, level)
         if change or column == suspect:
             change = change or ("distribution" if texts is None else "mix")
-            sides = [_typical(old), _typical(new)] if texts is None else _shares(old, new, texts)
+            if texts is None:
+                sides = [_typical(old), _typical(new)]
+            else:
+                sides = _shares(old, new, texts, is_within(name, sample.quotable))
             divergence = rounded(total_variation(old, new, ordered=texts is None)[0])
             found.append(ChangedFeature(str(name), divergence, sides[0], sides[1], change))
     return tuple(sorted(found, key=lambda feature: -feature.divergence))
@@ -59,7 +62,7 @@ def _typical(values: Array) -> float | None:
     return float(f"{np.median(present):.10g}") if 2 * len(present) > len(values) else None
 
 
-def _shares(old: Array, new: Array, texts: dict[str, float]) -> list[Any]:
+def _shares(old: Array, new: Array, texts: dict[str, float], quotable: bool) -> list[Any]:
     """The shares of the three values that moved most, before and after."""
     names = {code: text for text, code in texts.items()} | {-np.inf: MISSING}
     shares = {
@@ -69,4 +72,8 @@ def _shares(old: Array, new: Array, texts: dict[str, float]) -> list[Any]:
     moved = sorted(
         shares, key=lambda text: (-round(abs(shares[text][1] - shares[text][0]), 9), -shares[text][1])
     )
-    return [{text: round(shares[text][side], 3) for text in moved[:3]} for side in (0, 1)]
+    shown = {
+        text: text if quotable or text in (MISSING, OTHER) else f"(value {place})"
+        for place, text in enumerate(moved[:3], 1)
+    }
+    return [{name: round(shares[text][side], 3) for text, name in shown.items()} for side in (0, 1)]

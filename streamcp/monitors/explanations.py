@@ -60,7 +60,8 @@ def _in_words(feature: ChangedFeature) -> str:
     before, after = feature.before, feature.after
     if isinstance(before, dict) and isinstance(after, dict):
         text = next(iter(after))
-        return f'"{text}" went from {percent(before[text])} to {percent(after[text])} of events'
+        value = "one of its values" if text == "(value 1)" else f'"{text}"'
+        return f"{value} went from {percent(before[text])} to {percent(after[text])} of events"
     if feature.change == "missing" or before is None or after is None:
         return "how often it is missing has changed"
     if feature.change == "level" and before != after:

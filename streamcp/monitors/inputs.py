@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcp.conformal.compiled import Array, grown, pack, shared_array, unpack
+from streamcp.conformal.compiled import Array, OwnsArrays, grown, pack, shared_array, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts, input_bets
 from streamcp.monitors.alerts import Alert
@@ -14,13 +14,19 @@ from streamcp.monitors.bag import ANCHOR, GAPS, NO_COUNTS, with_room
 from streamcp.monitors.changed_features import changed_features
 from streamcp.monitors.explanations import explained, explanation
 from streamcp.monitors.incidents import DETECTOR, FIRED
-from streamcp.monitors.sample import Sample
+from streamcp.monitors.sample import Sample, is_within, prefixes
 
 KIND = "input_drift"
-MOST_NAMES_SEEN = 10_000
+MOST_NAMES_SEEN, MOST_LISTED = 10_000, 30
 
 
-class InputWatch:
+def unwatched_message(names: Sequence[Any]) -> str:
+    more = f" and {len(names) - MOST_LISTED:,} more" * (len(names) > MOST_LISTED)
+    listed = ", ".join(f"{name!s:.60}" for name in names[:MOST_LISTED])
+    return f"There are too many inputs for input_drift to watch {listed}{more}. Choose them in monitor.inputs"
+
+
+class InputWatch(OwnsArrays):
     """Samples the first `most` inputs and any that are chosen, and watches the chosen, or else all of those."""
 
     __slots__ = (
@@ -53,16 +59,26 @@ class InputWatch:
         self._most = most
         self._room = 0
 
-    def tune(self, budget: float, stride: int, chosen: Sequence[str] | None) -> None:
+    def tune(self, budget: float, stride: int, chosen: Sequence[str] | None, named: Sequence[str]) -> None:
+        """Alerts may quote the values of the `chosen` inputs, and of those `named` for other purposes."""
         self._budget, self._stride = budget, stride
-        self._chosen = None if chosen is None else tuple(f"{name.strip().casefold()}." for name in chosen)
+        self._chosen = None if chosen is None else prefixes(chosen)
+        self.sample.quotable = prefixes([*(chosen or ()), *named])
         self._seen: set[Any] = set()
         self._choose()
 
     def record(self, x: dict[Any, Any], seq: int) -> int:
         if not self._seen.issuperset(x):
             self._admit(x)
-        return self.sample.add(seq, x)
+        row = self.sample.add(seq, x)
+        for column in self.sample.retyped() if self.sample.strays else ():
+            self._arrays[2][column - 1] = 0  # its ranks so far were among values of the other type
+        return row
+
+    @property
+    def unwatched(self) -> list[Any]:
+        left_out = self._seen.difference(self.sample.names)
+        return sorted((name for name in left_out if self._chosen is None or self._is_chosen(name)), key=str)
 
     def update(self, x: dict[Any, Any], seq: int) -> list[Alert]:
         row = self.record(x, seq)
@@ -78,7 +94,7 @@ class InputWatch:
     def knows(self, names: list[str]) -> bool:
         """Whether these add no column, and none of them is text."""
         texts = [self.sample.names[column - 1] for column in self.sample.texts]
-        return self._seen.issuperset(names) and set(texts).isdisjoint(names)
+        return self._seen.issuperset(names) and set(texts).isdisjoint(names) and not self.sample.strays
 
     def runner(self, names: list[str], values: Array, first_seq: int) -> Callable[[int], list[Alert]]:
         """A function that takes the rows of `values` as far as a given count, as `update` would at stride 1."""
@@ -129,7 +145,7 @@ class InputWatch:
         )
 
     def _is_chosen(self, name: Any) -> bool:
-        return self._chosen is not None and f"{str(name).casefold()}.".startswith(self._chosen)
+        return self._chosen is not None and is_within(name, self._chosen)
 
     def _admit(self, x: dict[Any, Any]) -> None:
         for name, value in x.items():

@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
+from streamcp.conformal.compiled import OwnsArrays
+
 _EXPONENTS = np.array([0.1, 0.3, 0.5, 0.7, 0.85, 0.95])
 
 
-class ConformalMartingale:
+class ConformalMartingale(OwnsArrays):
     """Rejects exchangeability by mistake with probability at most `alpha`, however long it runs.
 
     It splits its capital among the bets k·p^(k − 1), which gain on small p-values. The guarantee is Ville's

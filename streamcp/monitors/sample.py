@@ -2,11 +2,12 @@
 
 import math
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, grown, kernel, pack, uniform, unpack
+from streamcp.conformal.compiled import Array, OwnsArrays, grown, kernel, pack, uniform, unpack
 from streamcp.conformal.window import capacity_for
 
 WHOLE = 128  # one of this age or less is kept for certain, and one of age a with probability WHOLE/a
@@ -24,14 +25,25 @@ def _thin(rows: Array) -> int:
     return kept
 
 
-class Sample:
+def prefixes(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"{name.strip().casefold()}." for name in names)
+
+
+def is_within(name: Any, prefixes: tuple[str, ...]) -> bool:
+    """Whether this is one of the names, or a field nested in one."""
+    return f"{str(name).casefold()}.".startswith(prefixes)
+
+
+class Sample(OwnsArrays):
     """A row is an event's seq, then its inputs. NaN is a missing value, and text stands as its hash."""
 
-    __slots__ = ("names", "rows", "size", "texts")
+    __slots__ = ("names", "quotable", "rows", "size", "strays", "texts")
 
     def __init__(self) -> None:
         self.names: list[Any] = []
         self.texts: dict[int, dict[str, float]] = {}
+        self.quotable: tuple[str, ...] = ()
+        self.strays: dict[int, int] = {}  # by column: how many of its latest values were of the other type
         self.rows = np.zeros((0, 1))
         self.size = 0
 
@@ -47,15 +59,41 @@ class Sample:
         if self.size == len(self.rows):
             self._make_room()
         row: list[Any] = [seq, *map(x.get, self.names)]
-        for column, codes in self.texts.items():
-            if (text := row[column]) is not None:
-                row[column] = codes.get(text) or _code(str(text), codes)
+        if self.texts or self.strays or str in map(type, row):
+            self._encode(row)
         try:
             self.rows[self.size] = row
-        except (TypeError, ValueError):  # text in a column of numbers
+        except (TypeError, ValueError):  # neither text nor a number
             self.rows[self.size] = [value if isinstance(value, int | float) else None for value in row]
         self.size += 1
         return self.size - 1
+
+    def _encode(self, row: list[Any]) -> None:
+        for column, value in enumerate(row):
+            if value is None:
+                continue
+            codes, is_text = self.texts.get(column), isinstance(value, str)
+            if is_text != (codes is not None):
+                self.strays[column] = self.strays.get(column, 0) + 1
+            elif self.strays:
+                self.strays.pop(column, None)
+            if codes is not None:
+                row[column] = codes.get(value) or _code(str(value), codes)
+            elif is_text:
+                row[column] = None
+
+    def retyped(self) -> list[int]:
+        """Change the type of each column whose latest run of strays outweighs all its other values."""
+        changed = []
+        for column, run in list(self.strays.items()):
+            present = np.count_nonzero(~np.isnan(self.rows[: self.size, column]))
+            if run > present - run * (column in self.texts):
+                if self.texts.pop(column, None) is None:
+                    self.texts[column] = {}
+                self.rows[:, column] = math.nan
+                del self.strays[column]
+                changed.append(column)
+        return changed
 
     def stage(self, rows: Array) -> int:
         """Put as many rows as fit after the last one, and return how many. Raising `size` then adds them."""
@@ -79,10 +117,11 @@ class Sample:
             self.rows = grown(self.rows, capacity, self.rows.shape[1])
 
     def state(self) -> Any:
-        return [self.names, self.texts, len(self.rows), pack(self.rows[: self.size])]
+        return [self.names, self.texts, len(self.rows), pack(self.rows[: self.size]), self.strays]
 
     def restore(self, state: Any) -> None:
-        self.names, self.texts, capacity, packed = state
+        self.names, self.texts, capacity, packed, *strays = state
+        self.strays = dict(*strays)
         rows = unpack(packed, "f8")
         self.rows, self.size = grown(rows, capacity, rows.shape[1]), len(rows)
 

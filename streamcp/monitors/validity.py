@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from streamcp.conformal import Batch, Outcome, checks
-from streamcp.conformal.compiled import Array, shared_array
+from streamcp.conformal.compiled import Array, OwnsArrays, shared_array
 from streamcp.monitors import detectors
 from streamcp.monitors.alerts import Alert
 from streamcp.monitors.batches import columns_of, rows_by_category
@@ -23,7 +23,7 @@ MOST_INPUTS = 32
 CatchUp = Callable[[int], list[Alert]]
 
 
-class ValidityMonitor:
+class ValidityMonitor(OwnsArrays):
     """Alert when the error rate leaves ε, or when a model's errors stop being exchangeable.
 
     In the first t outcomes the expected number of false alarms, all detectors together, is at most
@@ -44,7 +44,8 @@ class ValidityMonitor:
     learning_events
         For this many outcomes the model counts as still learning, and `bias` is only info.
     inputs
-        The features that `update_inputs` watches. By default, the first 32.
+        The features that `update_inputs` watches. By default, the first 32. An alert quotes the text values
+        of these alone, since others may be private.
     seed
         Fixes the random draws.
 
@@ -82,6 +83,7 @@ class ValidityMonitor:
         self._inputs: InputWatch | None = None
         self._most_inputs = MOST_INPUTS
         self._samples_outcomes = True
+        self._named: Sequence[str] = ()
         self._tune(
             events_between_false_alarms, tolerance, stride, [inputs] if isinstance(inputs, str) else inputs
         )
@@ -91,6 +93,11 @@ class ValidityMonitor:
         """The firing alert of each incident that has not resolved."""
         drift = [self._inputs.open] if self._inputs and self._inputs.open else []
         return [alert for watch in self._watches.values() for alert in watch.open.values()] + drift
+
+    @property
+    def unwatched_inputs(self) -> list[Any]:
+        """The features that are left out only because there are too many. Name them in `inputs` to watch them."""
+        return self._inputs.unwatched if self._inputs else []
 
     def evidence(self) -> dict[str, float]:
         """Each kind's capital as a share of the threshold at which it alarms."""
@@ -194,7 +201,7 @@ class ValidityMonitor:
         return self._inputs
 
     def _tune_inputs(self, inputs: InputWatch) -> None:
-        inputs.tune(self._budget / INPUT_SHARE, self._stride, self._chosen)
+        inputs.tune(self._budget / INPUT_SHARE, self._stride, self._chosen, self._named)
 
     def _tune(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcp.conformal.compiled import Array, grown, pack, unpack
+from streamcp.conformal.compiled import Array, OwnsArrays, grown, pack, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts, detectors
 from streamcp.monitors.alerts import Alert
@@ -20,7 +20,7 @@ from streamcp.monitors.sample import Sample
 REFERENCE = 2000
 
 
-class Watch:
+class Watch(OwnsArrays):
     __slots__ = ("anchors", "category", "counts", "detectors", "history", "offered", "open", "room", "states")
 
     def __init__(self, category: Any, levels: int, signed: bool, seed: int) -> None:

@@ -64,7 +64,7 @@ class Metrics:
 
     def _counters(self) -> Iterator[Metric]:
         tally = self._tally
-        scored = {str(level.epsilon): tally.scored for level in tally.levels}
+        scored = {str(level.epsilon): level.scored for level in tally.levels}
         missed = {str(level.epsilon): level.misses for level in tally.levels}
         for row in (
             ("records", "Input records taken in", self._records),
@@ -106,7 +106,7 @@ class Metrics:
         sizes = Metric("streamcp_region_size", "Width, or number of classes, of bounded regions", "summary")
         for level in self._tally.levels:
             labels = own | {"epsilon": str(level.epsilon)}
-            sizes.add_sample("streamcp_region_size_count", labels, self._tally.scored - level.unbounded)
+            sizes.add_sample("streamcp_region_size_count", labels, level.scored - level.unbounded)
             sizes.add_sample("streamcp_region_size_sum", labels, level.size)
         commits = Metric("streamcp_commit_seconds", "How long a transaction takes", "histogram")
         for bound, count in zip(

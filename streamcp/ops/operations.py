@@ -8,6 +8,7 @@ from streamcp.engine.sections import seconds
 from streamcp.engine.settings import Settings
 from streamcp.kafka.status import Commit, Status
 from streamcp.monitors import Alert
+from streamcp.monitors.inputs import unwatched_message
 from streamcp.ops.health import Health
 from streamcp.ops.metrics import Metrics
 from streamcp.ops.server import serving
@@ -20,6 +21,7 @@ class Operations:
     def __init__(self, settings: Settings) -> None:
         self.health = Health(seconds(settings.ops.stalled_after))
         self.metrics = Metrics(settings, self.health)
+        self._named_unwatched = False
         urls = {"webhook": settings.alerts.webhook, "slack": settings.alerts.slack}
         self.webhooks = [
             Webhook(settings, kind, url, self.metrics.count_delivery) for kind, url in urls.items() if url
@@ -41,6 +43,9 @@ class Operations:
     def surveyed(self, status: Status) -> None:
         for webhook in self.webhooks if self.health.status is None else ():
             webhook.start()  # not before the worker has made the topics
+        if status.unwatched and not self._named_unwatched:
+            log.warning("%s", unwatched_message(status.unwatched))
+            self._named_unwatched = True
         self.health.status = status
 
 

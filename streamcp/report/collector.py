@@ -16,9 +16,9 @@ from streamcp.report.buckets import Buckets
 from streamcp.report.incidents import Incidents
 
 WATCHED = tuple(dict.fromkeys((*KINDS, "input_drift")))
-# Columns of sums. The band is that of the first ε, and the last three repeat for each ε.
-SCORED, LABEL, BANDED, LOWER, UPPER, MISSES, BOUNDED, SIZE = range(8)
-PER_LEVEL = 3
+# Columns of sums. The band is that of the first ε, and the last four repeat for each ε.
+SCORED, LABEL, BANDED, LOWER, UPPER, MISSES, BOUNDED, SIZE, WARM = range(9)
+PER_LEVEL = 4
 # Columns of peaks. A low is kept as the peak of its negative, and the last repeats for each of WATCHED.
 TIME, HIGH_MISS, LOW_MISS, EVIDENCE = range(4)
 P_VALUE_BINS = 20
@@ -38,7 +38,7 @@ class Collector:
         self.incidents: dict[str | None, Incidents] = defaultdict(Incidents)
         self.buckets = Buckets(MISSES + PER_LEVEL * len(self.epsilons), EVIDENCE + len(WATCHED))
         self.p_values = np.zeros(P_VALUE_BINS, np.int64)
-        self.by_class = np.zeros((1 + len(self.epsilons), 0))  # labels, then the misses at each ε
+        self.by_class = np.zeros((2 * len(self.epsilons), 0))  # at each ε, the labels and then the misses
         self._evidence = evidence
         self._rows: list[float] = []
         self._peaks: list[float] = []
@@ -55,12 +55,15 @@ class Collector:
         for output in outputs:
             event: Any = output.event
             if (outcome := output.outcome) is not None:
-                if outcome.warming_up or outcome.prediction is None:
+                if not any(regions := outcome.warm_regions):
                     continue
                 y, p_value, missed = outcome.y, outcome.p_value, outcome.missed
                 y = classes[y] if classifies else y
                 rows += (keys[event.key], outcome.seq, y, nan if p_value is None else p_value)
-                for region in outcome.prediction.levels:
+                for region in regions:
+                    if region is None:
+                        rows += (nan, nan, nan, nan)
+                        continue
                     miss = 1.0 if missed and region.epsilon in missed else 0.0
                     if region.unbounded:
                         rows += (miss, nan, nan, nan)
@@ -101,8 +104,8 @@ class Collector:
         self.flush()
         values = [indices, columns.seqs, columns.labels, columns.p_values]
         for missed, lower, upper in zip(columns.missed.T, columns.lower.T, columns.upper.T, strict=True):
-            values += [missed, upper - lower, lower, upper]
-        table = np.array(values, float)[:, ~columns.warming_up]
+            values += [np.where(np.isfinite(upper), missed, nan), upper - lower, lower, upper]
+        table = np.array(values, float)[:, np.isfinite(columns.upper).any(axis=1)]
         if table.size:
             self._add_outcomes(self.buckets.locate(*table[:2].astype(np.int64)), table)
 
@@ -127,12 +130,13 @@ class Collector:
         buckets.add(SCORED, places, np.ones(len(y)))
         for level, (missed, size, _, _) in enumerate(levels):
             bounded = np.isfinite(size)
-            buckets.add(MISSES + PER_LEVEL * level, places, missed)
+            buckets.add(MISSES + PER_LEVEL * level, places, missed > 0)
+            buckets.add(WARM + PER_LEVEL * level, places, ~np.isnan(missed))
             buckets.add(BOUNDED + PER_LEVEL * level, places, bounded)
             buckets.add(SIZE + PER_LEVEL * level, places[bounded], size[bounded])
         if self.classifies:
             self.by_class = np.pad(self.by_class, ((0, 0), (0, len(self.classes) - self.by_class.shape[1])))
-            for row, weights in enumerate([None, *(level[0] for level in levels)]):
+            for row, weights in enumerate(each for level in levels for each in (level[0] >= 0, level[0] > 0)):
                 self.by_class[row] += np.bincount(y.astype(np.int64), weights, len(self.classes))
             return
         missed, _, lower, upper = levels[0]

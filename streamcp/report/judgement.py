@@ -1,16 +1,15 @@
-"""Whether the promise was kept, and which keys fared worst."""
+"""Which keys fared worst, and when."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
-from scipy.special import bdtrc
 
+from streamcp.logs.verdict import SIGNIFICANCE, chance_of_misses
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
 from streamcp.report.series import when
-from streamcp.report.wording import counted, key_name
+from streamcp.report.wording import key_name
 
-_SIGNIFICANCE = 0.001
 _MOST_LAPSES = 5
 
 
@@ -23,62 +22,19 @@ class Standing(Struct):
     chance: float
 
 
-class Verdict(Struct):
-    tone: Literal["kept", "mixed", "broken", "unknown"]
-    headline: str
-    sentences: list[str]
-    lapses: list[str] = []
-
-
 def worst_first(collector: Collector, figures: dict[str, Any]) -> list[Standing]:
     parts, standings = figures["keys"] or [figures | {"key": None}], []
     for part in parts:
-        incidents, chance = collector.incidents.get(part["key"]), _chance(part)
+        incidents, chance = collector.incidents.get(part["key"]), chance_of_misses(part)
         lapses, count = (incidents.count("under_coverage"), incidents.count()) if incidents else (0, 0)
         # Among many keys some are unlucky, so they share the significance.
         standings.append(
-            Standing(part["key"], part, lapses, count, chance < _SIGNIFICANCE / len(parts), chance)
+            Standing(part["key"], part, lapses, count, chance < SIGNIFICANCE / len(parts), chance)
         )
     return sorted(standings, key=lambda s: (not s.too_many, -s.lapses, not s.incidents, s.chance))
 
 
-def verdict(collector: Collector, figures: dict[str, Any], standings: list[Standing]) -> Verdict:
-    if not figures["scored"]:
-        why = (
-            "Too few labels came to get past warm-up."
-            if figures["labelled"]
-            else "No prediction got a label."
-        )
-        return Verdict("unknown", "There is nothing to judge the promise by.", [why])
-    sentences = [
-        f"Regions missed {percent(level['error_rate'])} of {counted(figures['scored'], 'label')}, "
-        f"against a promised {percent(level['epsilon'])}."
-        for level in figures["levels"]
-    ]
-    broken = _chance(figures) < _SIGNIFICANCE
-    if broken:
-        sentences.append("That is more misses than chance explains.")
-    elif any(level["error_rate"] > level["epsilon"] for level in figures["levels"]):
-        sentences.append("The excess is within what chance allows.")
-    if failed := sum(standing.too_many for standing in standings) * bool(figures["keys"]):
-        sentences.append(f"{counted(failed, 'key')} of {len(standings):,} missed more than chance explains.")
-    lapses = sum(standing.lapses for standing in standings)
-    if others := sum(standing.incidents for standing in standings) - lapses:
-        sentences.append(f"The monitors also noted {counted(others, 'less serious incident')}.")
-    if lapses:
-        sentences.append(f"Too many misses raised {counted(lapses, 'alert')}:")
-    listed = _lapses(collector, standings, bool(figures["keys"]))
-    if broken:
-        return Verdict("broken", "The promise was not kept.", sentences, listed)
-    if lapses or failed:
-        where = "at all times" if lapses else "for every key"
-        return Verdict("mixed", f"The promise was kept on average, but not {where}.", sentences, listed)
-    return Verdict(
-        "kept", "The promise was kept.", [*sentences, "No monitor found a period of too many misses."]
-    )
-
-
-def _lapses(collector: Collector, standings: list[Standing], keyed: bool) -> list[str]:
+def listed_lapses(collector: Collector, standings: list[Standing], keyed: bool) -> list[str]:
     spans = [
         (standing.key, span)
         for standing in standings
@@ -97,12 +53,3 @@ def _lapses(collector: Collector, standings: list[Standing], keyed: bool) -> lis
     if rest := sum(span.count for _, span in spans[_MOST_LAPSES:]):
         lines.append(f"and {rest:,} more")
     return lines
-
-
-def _chance(part: dict[str, Any]) -> float:
-    """The chance of so many misses or more under the promise, at the worst ε, allowing for their number."""
-    scored, levels = part["scored"], part["levels"]
-    if not scored:
-        return float("inf")
-    tails = [bdtrc(round(level["error_rate"] * scored) - 1, scored, level["epsilon"]) for level in levels]
-    return float(min(tails)) * len(levels)

@@ -10,10 +10,13 @@ import msgspec
 import numpy as np
 
 from streamcp.engine.sections import names
+from streamcp.engine.values import printable
+from streamcp.logs.notes import first_alerts, notes
 from streamcp.logs.summary import Summary
+from streamcp.logs.verdict import HEADLINES
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
-from streamcp.report.judgement import Standing, verdict, worst_first
+from streamcp.report.judgement import Standing, listed_lapses, worst_first
 from streamcp.report.series import series
 from streamcp.report.wording import clipped, key_name
 
@@ -45,13 +48,17 @@ def render(collector: Collector, summary: Summary, source: str) -> bytes:
     own = resources.files("streamcp.report")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["percent"] = percent
+    environment.filters["printable"] = printable
     template = environment.from_string((own / "report.html.jinja").read_text("utf-8"))
     return template.render(
         source=clipped(source, 120),
         key_fields=clipped(", ".join(names(settings.fields.key))),
         classifies=settings.classifies,
         figures=figures,
-        verdict=verdict(collector, figures, standings),
+        headline=HEADLINES[figures["verdict"]],
+        lapses=listed_lapses(collector, standings, bool(figures["keys"])),
+        notes=list(notes(summary, figures)),
+        alerts=list(first_alerts(summary)),
         data=data,
         json=_json(data).decode(),
         style=(own / "report.css").read_text("utf-8"),
@@ -92,10 +99,10 @@ def _classes(collector: Collector) -> dict[str, Any] | None:
     if not collector.classes:
         return None
     labels, counts = list(collector.classes), collector.by_class
-    shown = np.argsort(-counts[0], kind="stable")[:MOST_CLASSES]
+    shown = np.argsort(-counts.max(axis=0), kind="stable")[:MOST_CLASSES]
     return {
         "total": len(labels),
         "names": [clipped(labels[index], 30) for index in shown],
-        "counts": counts[0, shown].tolist(),
-        "rates": (counts[1:, shown] / counts[0, shown]).tolist(),
+        "counts": counts.max(axis=0)[shown].tolist(),
+        "rates": (counts[1::2, shown] / np.maximum(counts[::2, shown], 1)).tolist(),
     }

@@ -74,8 +74,8 @@ def _incident(collector: c.Collector, key: str | None, span: Span, last: int) ->
 
 
 def _level(sums: Array, level: int, epsilon: float) -> dict[str, Any]:
-    misses, bounded, size = sums[c.MISSES + c.PER_LEVEL * level :][: c.PER_LEVEL]
-    scored, missed = (np.concatenate([[0], np.cumsum(column)]) for column in (sums[c.SCORED], misses))
+    misses, bounded, size, warm = sums[c.MISSES + c.PER_LEVEL * level :][: c.PER_LEVEL]
+    scored, missed = (np.concatenate([[0], np.cumsum(column)]) for column in (warm, misses))
     # At most a quarter of a short key, so that it has a curve too.
     window = int(max(1, min(max(_MISSES_PER_WINDOW / epsilon, scored[-1] / 200), scored[-1] / 4)))
     starts = np.searchsorted(scored, scored[1:] - window, side="right") - 1

@@ -9,6 +9,10 @@ from streamcp.conformal.compiled import Array
 MOST_COLUMNS = 2000
 
 
+class TooManyColumns(ValueError):
+    pass
+
+
 class Columns:
     """A number has a column, and so has each value of a text feature. What is missing is 0."""
 
@@ -29,7 +33,9 @@ class Columns:
             else:
                 values[place] = value
         if len(values) + len(new) > MOST_COLUMNS:
-            raise ValueError(f"an exact predictor takes at most {MOST_COLUMNS:,} features and text values")
+            raise TooManyColumns(
+                f"an exact predictor takes at most {MOST_COLUMNS:,} features and text values"
+            )
         new.sort(key=lambda feature: repr(feature[0]))
         vector = np.array(values + [value for _, value in new], np.float64)
         if learning:

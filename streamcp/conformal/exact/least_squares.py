@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, inlined, kernel
+from streamcp.conformal.compiled import Array, OwnsArrays, inlined, kernel
 from streamcp.conformal.exact.rows import Rows
 
 # A column is collinear if the earlier ones explain all but this share of it, or all but its own rounding.
@@ -109,7 +109,7 @@ def project(
     return origin[-1] + (point if abs(point) < 1e150 else 0.0), leverage, rank, z
 
 
-class LeastSquares:
+class LeastSquares(OwnsArrays):
     """Adding an example costs O(d²) for d features, and once examples leave, a fit costs O(d³)."""
 
     def __init__(self, penalty: float, intercept: bool) -> None:

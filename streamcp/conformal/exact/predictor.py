@@ -8,7 +8,7 @@ import msgspec
 
 from streamcp.conformal import checks
 from streamcp.conformal.calibrator import A_PREDICTION, NOT_OURS
-from streamcp.conformal.compiled import DRAW_TIE, uniform
+from streamcp.conformal.compiled import DRAW_TIE, OwnsArrays, uniform
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.tracker import track_delay
 
@@ -19,7 +19,7 @@ def _features(x: dict[Any, Any] | None) -> dict[Any, Any]:
     return {} if x is None else checks.features(x)
 
 
-class ExactPredictor:
+class ExactPredictor(OwnsArrays):
     """A subclass makes regions from its latest `window` examples, and keeps them as plain data."""
 
     def __init__(

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, grown, pack, unpack
+from streamcp.conformal.compiled import Array, OwnsArrays, grown, pack, unpack
 from streamcp.conformal.exact.columns import Columns
 
 
-class Rows:
+class Rows(OwnsArrays):
     """A queue of examples, oldest first, in `table[:, start:stop]`: their features, and last their labels.
 
     The owner may keep a few numbers about each example in `notes`, which move along with it.

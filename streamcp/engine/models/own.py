@@ -24,6 +24,9 @@ class OwnModel:
         self._category_counts: dict[Any, int] = {}
         self._table = np.zeros(1, MOMENTS)
 
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        raise NotImplementedError
+
     def _encode(self, x: dict[Any, Any], learning: bool) -> Array:
         """Rows and values, in turn. Only learning gives a new feature a row."""
         rows, pairs = self._rows, list[float]()

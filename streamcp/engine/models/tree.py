@@ -1,6 +1,7 @@
 """river's Hoeffding trees, behind the same standardising and clipping as the linear models."""
 
 import math
+from itertools import islice
 from typing import Any
 
 from streamcp.conformal.compiled import Array, kernel
@@ -75,6 +76,18 @@ class TreeClassifier(_Tree):
         super().__init__(most_categories)
         # river's compiled tree takes only numbers. Naming any nominal attribute selects the one for text too.
         self.inner = tree.HoeffdingTreeClassifier(max_depth=12, nominal_attributes=[None])
+
+    def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
+        """A tree splits on a name as text or as a number for good, so a feature that changes type gets another."""
+        inputs = super()._inputs(x, learning)
+        for name in self._category_counts.keys() & inputs.keys():
+            if (row := self._rows.get(name)) is not None:
+                began_as_text = any(
+                    type(known) is tuple and known[0] == name for known in islice(self._rows, row)
+                )
+                if began_as_text != (type(inputs[name]) is str):
+                    inputs[f"{name}\0"] = inputs.pop(name)
+        return inputs
 
     def predict_proba_one(self, x: dict[Any, Any]) -> Any:
         return self.inner.predict_proba_one(self._inputs(x, False))

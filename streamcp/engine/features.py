@@ -1,0 +1,84 @@
+"""One key's features: each is a number or a category by the weight of its values. An odd value is left out."""
+
+import zlib
+from typing import Any
+
+from msgspec import Struct
+
+from streamcp.engine.errors import Unusable
+from streamcp.engine.numbers import spells_number
+from streamcp.engine.reading import Reading
+from streamcp.engine.values import NO_CATEGORY, NO_VALUE, Values
+
+# A value of a feature's own type counts double, so a column that is half and half does not flip to and fro.
+AGREES = 2
+# More new names than this at once, and than half of the room left, must come twice to be believed.
+BURST = 100
+
+
+class Features(Struct, gc=False):
+    """A record's features, and what taking them changes."""
+
+    x: dict[str, Any]
+    leads: dict[str, int]
+    dropped: int = 0
+    burst: int | None = None
+
+
+class FeatureTypes:
+    """Each feature has a lead: above 0 it is a number, and below a category. It flips when the lead is used up."""
+
+    __slots__ = ("burst", "leads")
+
+    def __init__(self, leads: dict[str, int] | None = None, burst: int | None = None) -> None:
+        self.leads = leads or {}
+        self.burst = burst
+
+    def read(self, reading: Reading, values: Values, most: int) -> Features:
+        """Changes nothing."""
+        flat, leads, found, new = reading.flat, self.leads, Features({}, {}), []
+        for name, source in reading.layout.features:
+            value, lead = flat[source], leads.get(name, 0)
+            if lead > 0:
+                try:
+                    if (number := values.number(name, value)) is not None:
+                        found.x[name], found.leads[name] = number, lead + AGREES
+                    continue
+                except Unusable:
+                    pass
+            declared = reading.layout.types.get(source)
+            if values.is_missing(value, NO_CATEGORY if lead < 0 or declared == "category" else NO_VALUE):
+                continue
+            if not lead:
+                new.append(name)
+            side = 1 if declared == "number" or (declared is None and spells_number(value)) else -1
+            lead = found.leads[name] = (
+                lead + AGREES * side if lead * side >= 0 else lead + side or AGREES * side
+            )
+            try:
+                if (
+                    value := values.number(name, value) if lead > 0 else values.name(name, value)
+                ) is not None:
+                    found.x[name] = value
+            except Unusable:
+                found.dropped += 1
+        if new:
+            self._ration(found, new, max(0, most - len(leads)))
+        return found
+
+    def _ration(self, found: Features, new: list[str], room: int) -> None:
+        if len(new) > max(BURST, room / 2):
+            found.burst = zlib.crc32(ascii(new).encode())
+            room *= found.burst == self.burst
+        for name in new[room:]:
+            del found.leads[name]
+            found.dropped += found.x.pop(name, None) is not None
+
+    def take(self, found: Features) -> None:
+        self.leads.update(found.leads)
+        if found.burst is not None:
+            self.burst = found.burst
+
+    def untried_texts(self, found: Features) -> list[str]:
+        """The features that are categories on the word of this record alone."""
+        return [name for name, lead in found.leads.items() if lead < 0 and name not in self.leads]

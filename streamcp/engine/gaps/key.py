@@ -1,0 +1,106 @@
+"""Counting what becomes of records, for each key and for the pipeline, so that `monitoring_gap` can be raised.
+
+Thin keys and unreadable records show only in the pipeline's counts. In a keyed pipeline those travel to the
+null key as control records, so that they are in the ordered log.
+"""
+
+from typing import Any
+
+import msgspec
+
+from streamcp.conformal import Outcome, Prediction
+from streamcp.engine.context import Context
+from streamcp.engine.controls import Activity
+from streamcp.engine.gaps.monitor import SELECTIVE, GapMonitor
+from streamcp.engine.gaps.selection import COHORT, SelectionWatch, selection_message
+from streamcp.monitors import Alert
+from streamcp.monitors.alerts import resolved
+
+KEY_BLOCK = 20  # records between two looks at a key
+
+
+class KeyGaps:
+    __slots__ = ("_context", "_monitor", "_of_pipeline", "_selection", "activity")
+
+    def __init__(self, context: Context, seed: int) -> None:
+        self._context = context
+        self._monitor = GapMonitor(seed)
+        self._of_pipeline: GapMonitor | None = None
+        self._selection: SelectionWatch | None = None
+        self.activity = Activity()
+
+    @property
+    def watches_pipeline(self) -> bool:
+        return self._of_pipeline is not None
+
+    @property
+    def is_calm(self) -> bool:
+        """Whether records that hold their labels can raise or end no alert."""
+        monitors = filter(None, (self._monitor, self._of_pipeline))
+        settled = not any(monitor.open or monitor.recent[0] for monitor in monitors)
+        return settled and (self._selection is None or self._selection.is_idle)
+
+    @property
+    def open_incidents(self) -> list[Alert]:
+        return [*self._monitor.open.values(), *(self._of_pipeline.open.values() if self._of_pipeline else ())]
+
+    def issued(self, prediction: Prediction[Any], has_label: bool, due: bool) -> list[Alert]:
+        for activity in (self.activity, self._context.activity):
+            activity.predictions += 1
+            activity.due |= due
+        if has_label and (self._selection is None or self._selection.is_idle):
+            return []
+        if self._context.reader.default_label is not None:  # then every prediction gets a label
+            return []
+        watch = self._selection = self._selection or SelectionWatch()
+        if not watch.issued(prediction):
+            return []
+        if not watch.is_selective:
+            return self._monitor.end(SELECTIVE, prediction.seq)
+        since = max(0, prediction.seq - 2 * COHORT)
+        return self._monitor.begin(SELECTIVE, prediction.seq, since, selection_message(watch.labelled_share))
+
+    def labelled(self, seq: int, now: int, is_default: bool) -> None:
+        for activity in (self.activity, self._context.activity):
+            activity.labels += not is_default
+            activity.defaults += is_default
+        if self._selection:
+            self._selection.labelled(seq, now)
+
+    def classified(self, outcome: Outcome) -> None:
+        context = self._context
+        whole = self.activity if context.key_rules.is_whole else context.activity
+        if len(whole.classes) < 2:
+            whole.classes += (outcome.y,) * (outcome.y not in whole.classes)
+            whole.others += 0.0 if context.settings.exact else outcome.error or 0.0
+
+    def taken(self, records: int, seq: int) -> list[Alert]:
+        self.activity.records += records
+        if self.activity.records < KEY_BLOCK and not self.activity.lost:
+            return []
+        activity, self.activity = self.activity, Activity()
+        return self._monitor.count(activity, seq, self._context.key_rules)
+
+    def count_pipeline(self, activity: Activity, seq: int) -> list[Alert]:
+        self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1)
+        return self._of_pipeline.count(activity, seq, self._context.pipeline_rules)
+
+    def restart(self, seq: int) -> list[Alert]:
+        closed = [resolved(alert, seq, "restarted") for alert in self.open_incidents]
+        self._monitor = GapMonitor(self._monitor.seed)
+        self._of_pipeline = self._of_pipeline and GapMonitor(self._of_pipeline.seed)
+        self._selection = None
+        return closed
+
+    def state(self) -> Any:
+        counts = msgspec.to_builtins([self.activity, self._monitor, self._of_pipeline])
+        return [counts, self._selection and self._selection.state()]
+
+    def restore(self, state: Any) -> None:
+        counts, selection = state
+        self.activity, self._monitor, self._of_pipeline = msgspec.convert(
+            counts, tuple[Activity, GapMonitor, GapMonitor | None]
+        )
+        if selection:
+            self._selection = SelectionWatch()
+            self._selection.restore(selection)

@@ -1,0 +1,143 @@
+"""Whether much of a stream goes unjudged: its records are rejected, or its labels have stopped or are one-sided.
+
+These are rules of thumb about the pipeline, outside the false-alarm budget of the detectors.
+"""
+
+import msgspec
+from msgspec import Struct
+
+from streamcp.conformal.classes import side_of
+from streamcp.engine.controls import Activity
+from streamcp.monitors.alerts import SEVERITY_OF, Alert, Explanation, incident_id, percent, resolved
+
+KIND = "monitoring_gap"
+REJECTED, STOPPED, ONE_CLASS, SELECTIVE = "rejected", "labels_stopped", "one_class", "selective_labels"
+EXCESS_LOSSES = 20  # beyond the tolerated share; a few bad records raise nothing
+SHORTEST_SILENCE = (
+    200  # predictions; a sensor that is down for a week of hourly readings is quieter than this
+)
+SILENCE_CHANCE = 1e-7  # of so long a silence, if labels come at random at their rate so far
+SILENCE_MEMORY = 50  # a silence counts as usual for this many times its length, so a weekend alerts only once
+# One class alone is a sign after so many labels, if the model expected so many of others; and after many more anyway.
+FEWEST_LABELS, EXPECTED_OTHERS, MANY_LABELS = 30, 10.0, 2000
+
+
+def material_share(epsilons: tuple[float, ...]) -> float:
+    """The share of records that could hide a breach: were all misses, the rate would be half as high again."""
+    return min(max(min(epsilons) / 2, 0.01), 0.05)
+
+
+class GapRules(Struct, frozen=True):
+    tolerated: float
+    """The share of records that may be lost."""
+    first_silence: int
+    """How many predictions may pass before the first label."""
+    is_whole: bool = True
+    """One key among many may well have one class, or only default labels."""
+    has_default: bool = False
+
+
+class GapMonitor(Struct):
+    """Takes one key's activity, or a whole pipeline's. Each cause has its own incident."""
+
+    seed: int
+    total: Activity = msgspec.field(default_factory=Activity)
+    excess: tuple[float, float] = (0.0, 0.0)
+    """The losses, of records and of labels, beyond the tolerated share."""
+    recent: tuple[int, int] = (0, 0)
+    """Records and losses since the excess was last 0."""
+    silence: int = 0
+    usual_silence: float = 0.0
+    incidents: int = 0
+    open: dict[str, Alert] = {}
+
+    def count(self, activity: Activity, seq: int, rules: GapRules) -> list[Alert]:
+        labels = activity.labels if rules.is_whole else activity.labels + activity.defaults
+        news = self._losses(activity, seq, rules.tolerated)
+        news += self._silence(activity, labels, seq, rules.first_silence)
+        total = self.total
+        total.predictions += activity.predictions
+        total.labels += labels
+        if activity.classes and len(total.classes) < 2:
+            total.classes = tuple(dict.fromkeys(total.classes + activity.classes))[:2]
+            total.others += activity.others
+            total.defaults += activity.defaults
+            news += self._one_class(seq, awaits_default=rules.has_default and not total.defaults)
+        return news
+
+    def _losses(self, activity: Activity, seq: int, tolerated: float) -> list[Alert]:
+        if not (activity.lost or self.recent[0]):
+            return []
+        records = activity.lost - tolerated * activity.records
+        labels = activity.lost_labels - tolerated * (activity.labels + activity.lost_labels)
+        # Sparse labels would take long to work off their excess, so it also fades with the other records.
+        labels -= tolerated * activity.records / 100
+        self.excess = (_within_bounds(self.excess[0] + records), _within_bounds(self.excess[1] + labels))
+        seen, lost = self.recent = (self.recent[0] + activity.records, self.recent[1] + activity.lost)
+        if not any(self.excess):
+            self.recent = (0, 0)
+            return self.end(REJECTED, seq)
+        if max(self.excess) < EXCESS_LOSSES:
+            return []
+        message = (
+            f"{lost:,} of the last {max(seen, lost):,} records ({percent(lost / max(seen, lost))}) were lost, so the "
+            f"error rate does not cover them. The latest was {activity.reason}."
+        )
+        return self.begin(REJECTED, seq, max(0, seq - (seen - lost)), message)
+
+    def _silence(self, activity: Activity, labels: int, seq: int, first_silence: int) -> list[Alert]:
+        if labels:
+            faded = self.usual_silence - activity.predictions / SILENCE_MEMORY
+            self.usual_silence, self.silence = max(faded, self.silence), 0
+            return self.end(STOPPED, seq) if self.open else []
+        self.silence += activity.predictions
+        if seen := self.total.labels:
+            spaced = self.total.predictions + activity.predictions - self.silence
+            by_chance = spaced * (SILENCE_CHANCE ** (-1 / seen) - 1)
+            if self.silence <= max(SHORTEST_SILENCE, by_chance, 2 * self.usual_silence):
+                return []
+            message = (
+                f"No label has come for the last {self.silence:,} predictions, far longer than is usual here"
+            )
+        elif self.silence > first_silence and activity.due:
+            message = f"No label has come for any of the {self.silence:,} predictions so far"
+        else:
+            return []
+        advice = "so nothing checks the promise. Check what produces labels, and that they have the target's field."
+        return self.begin(STOPPED, seq, max(0, seq - self.silence), f"{message}, {advice}")
+
+    def _one_class(self, seq: int, awaits_default: bool) -> list[Alert]:
+        total, labels = self.total, self.total.labels + self.total.defaults
+        if len(total.classes) > 1:
+            return self.end(ONE_CLASS, seq)
+        only_positives = side_of(total.classes[0]) and 2 * labels < total.predictions
+        suspect = total.others >= EXPECTED_OTHERS or only_positives or labels >= MANY_LABELS
+        if awaits_default or labels < FEWEST_LABELS or not suspect:
+            return []
+        return self.begin(ONE_CLASS, seq, 0, one_class_message(labels, total.classes[0]))
+
+    def begin(self, cause: str, seq: int, since: int, message: str) -> list[Alert]:
+        if cause in self.open:
+            return []
+        self.incidents += 1
+        incident, severity = incident_id(self.seed, KIND, cause, self.incidents, seq), SEVERITY_OF[KIND]
+        self.open[cause] = Alert(
+            *(incident, None, KIND, "firing", severity, seq, since, None, None, None, message),
+            explanation=Explanation(),
+            cause=cause,
+        )
+        return [self.open[cause]]
+
+    def end(self, cause: str, seq: int) -> list[Alert]:
+        return [resolved(self.open.pop(cause), seq, "back_to_normal")] if cause in self.open else []
+
+
+def one_class_message(labels: int, name: str) -> str:
+    return (
+        f'All {labels:,} labels are "{name:.60}", so the error rate is that of one class. If records leave the other '
+        "out, give its value in fields.absent; if silence means the other, set labels.wait and labels.default."
+    )
+
+
+def _within_bounds(excess: float) -> float:
+    return min(max(excess, 0.0), EXCESS_LOSSES)
