@@ -2,8 +2,11 @@ import csv
 import gzip
 import json
 
+import pytest
+
+from tests.kafka.small import assert_equals
 from tests.support.data import data_file
-from tests.support.pipeline import by_key
+from tests.support.pipeline import by_key, eventually
 
 
 def test_labels_with_only_an_id_all_join_through_a_kill(make_pipeline, tmp_path):
@@ -41,3 +44,24 @@ def test_labels_with_only_an_id_all_join_through_a_kill(make_pipeline, tmp_path)
     replayed = pipeline.replay("--from-kafka")
     for output, lines in served.items():
         assert by_key(lines) == by_key(replayed[output])
+
+
+@pytest.mark.parametrize("codec", ["lz4", "snappy"])
+def test_a_compressed_topic_is_served_as_its_log_is_replayed(make_pipeline, tmp_path, codec):
+    with gzip.open(data_file("taxis.csv.gz"), "rt") as file:
+        header, *trips = file.read().splitlines()
+    assert header.startswith("pickup,")
+    log = tmp_path / "taxis.csv"
+    log.write_text("\n".join([header, *sorted(trips)]))
+    features = ["distance", "passengers", "payment"]
+    pipeline = make_pipeline(
+        fields={"target": "fare", "key": "pickup_borough", "time": "pickup", "features": features}
+    )
+    with pipeline.link() as link:
+        link.admin.create(link.topics.examples, 2, -1, {"compression.type": codec})
+        eventually(lambda: link.admin.partition_counts([link.topics.examples]))
+    pipeline.command("feed", log, "--config", pipeline.config)
+    worker = pipeline.start()
+    pipeline.wait_for("outcomes", len(trips))
+    worker.stop()
+    assert_equals(pipeline, pipeline.replay(log))
