@@ -38,6 +38,24 @@ class Message(Struct, gc=False):
     headers: Headers | None = None
 
 
+class PollFailed(Exception):
+    """From a client's own reader to the `RenewingReader` around it, which decides whether to try again."""
+
+    def __init__(
+        self,
+        cause: str,
+        partition: Partition | None,
+        before: dict[Partition, list[Message]],
+        of_the_cluster: bool,
+    ) -> None:
+        super().__init__(cause)
+        self.partition = partition
+        self.before = before
+        """The sound messages that came ahead of the fault."""
+        self.of_the_cluster = of_the_cluster
+        """Whether waiting may help, as it cannot where the fault is in the bytes or in the client."""
+
+
 Outgoing = tuple[str, int, bytes | None, bytes | None, Headers | None]
 """Topic, partition, key, value and headers."""
 

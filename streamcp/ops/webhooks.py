@@ -14,6 +14,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import structs
 
+from streamcp.engine.errors import Stopped
 from streamcp.engine.events import ALERTS
 from streamcp.engine.sections import seconds
 from streamcp.engine.settings import Settings
@@ -53,6 +54,8 @@ class Webhook(threading.Thread):
                     transactions = Transactions(link.transport, f"{link.topics.group}.{uuid.uuid4().hex}")
                     self._serve(link, membership, stack.enter_context(contextlib.closing(transactions)))
             except Exception as error:
+                if isinstance(error, Stopped):
+                    self._count(False)  # no alert gets past this until a person mends it
                 log.warning("the %s sender starts again: %s", self.name, error)
                 self._leaving.wait(2)
 

@@ -5,6 +5,7 @@ from streamcp.kafka.confluent_client.admin import ConfluentAdmin
 from streamcp.kafka.confluent_client.group import ConfluentGroup
 from streamcp.kafka.confluent_client.producer import ConfluentProducer
 from streamcp.kafka.confluent_client.reader import ConfluentReader
+from streamcp.kafka.renewing import RenewingReader
 
 
 class ConfluentTransport:
@@ -14,8 +15,8 @@ class ConfluentTransport:
     def admin(self) -> ConfluentAdmin:
         return ConfluentAdmin(self.kafka)
 
-    def reader(self, group: str) -> ConfluentReader:
-        return ConfluentReader(self.kafka, group)
+    def reader(self, group: str) -> RenewingReader:
+        return RenewingReader(self.kafka, lambda: ConfluentReader(self.kafka, group))
 
     def producer(self, transactional_id: str | None) -> ConfluentProducer:
         return ConfluentProducer(self.kafka, transactional_id)

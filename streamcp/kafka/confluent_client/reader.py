@@ -5,20 +5,47 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
+from streamcp.engine.errors import Stopped
 from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.confluent_client.connector import Connector
-from streamcp.kafka.transport import Message, OutOfRange, Partition
+from streamcp.kafka.transport import Message, OutOfRange, Partition, PollFailed, Unavailable
 
 AT_ONCE = 5000
+_IN_THE_BYTES = {
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._BAD_MSG,
+    KafkaError._NOT_IMPLEMENTED,
+    KafkaError._UNDERFLOW,
+    KafkaError.INVALID_MSG,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+}
+
+
+def _partition_of(event: Any) -> Partition | None:
+    return Partition(event.topic(), event.partition()) if event.topic() else None
+
+
+def _described(error: BaseException) -> str:
+    """The client wraps what goes wrong in its C code in a SystemError, which says nothing."""
+    cause = error.__cause__ or error
+    return f"{type(cause).__name__}: {cause}"
 
 
 class ConfluentReader:
+    """Not to be used after an error."""
+
     def __init__(self, kafka: Kafka, group: str) -> None:
         self._connector = Connector(kafka)
         self._timeout = seconds(kafka.connect_timeout)
         self._consumer = self._connector.connect(
             Consumer,
-            {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 10, "queued.min.messages": 4 * AT_ONCE},
+            {
+                "fetch.wait.max.ms": 100,
+                "fetch.queue.backoff.ms": 10,
+                "queued.min.messages": 4 * AT_ONCE,
+                "check.crcs": True,  # or damaged bytes would be read as they are
+            },
             {
                 "group.id": group,
                 "enable.auto.commit": False,
@@ -54,23 +81,34 @@ class ConfluentReader:
                 self._assigned.add(partition)
 
     def poll(self, timeout: float) -> dict[Partition, list[Message]]:
-        with self._connector.translated():
-            # consume() would wait out its timeout for a full batch.
-            events = self._consumer.consume(1, timeout) + self._consumer.consume(AT_ONCE, 0)
+        try:
+            with self._connector.translated():
+                # consume() would wait out its timeout for a full batch.
+                events = self._consumer.consume(1, timeout) + self._consumer.consume(AT_ONCE, 0)
+        except (Stopped, OutOfRange):
+            raise
+        except Exception as error:
+            raise PollFailed(_described(error), None, {}, isinstance(error, Unavailable)) from None
         fetched: dict[Partition, list[Message]] = {}
         reached: dict[Partition, int] = {}
         topic = number = None
         for event in events:
-            if (error := event.error()) is not None:
-                if error.code() != KafkaError._PARTITION_EOF:
-                    self._fail(event)
+            if (problem := event.error()) is not None:
+                if problem.code() != KafkaError._PARTITION_EOF:
+                    self._fail(event, fetched)
                     return {}
                 reached[Partition(event.topic(), event.partition())] = event.offset()
                 continue
+            try:
+                message = Message(
+                    event.offset(), event.timestamp()[1], event.key(), event.value(), event.headers()
+                )
+            except Exception as error:  # such as a header's name that is not UTF-8
+                raise PollFailed(_described(error), _partition_of(event), fetched, False) from None
             if event.partition() != number or event.topic() != topic:
                 topic, number = event.topic(), event.partition()
                 append = fetched.setdefault(Partition(topic, number), []).append
-            append(Message(event.offset(), event.timestamp()[1], event.key(), event.value(), event.headers()))
+            append(message)
         for partition, messages in fetched.items():
             reached[partition] = max(reached.get(partition, 0), messages[-1].offset + 1)
         self._advance(reached)
@@ -87,14 +125,18 @@ class ConfluentReader:
                 self._positions[partition], reached.get(partition, 0), entry.offset
             )
 
-    def _fail(self, event: Any) -> None:
-        for partition in list(self._assigned):  # to fetch again what came in one batch with the error
-            self.add(partition, self._positions[partition])
-        failure = self._connector.translate(event.error())
-        position = self._positions.get(Partition(event.topic(), event.partition()), -1)
+    def _fail(self, event: Any, before: dict[Partition, list[Message]]) -> None:
+        error, partition = event.error(), _partition_of(event)
+        if error.code() in _IN_THE_BYTES:
+            raise PollFailed(error.str(), partition, before, of_the_cluster=False)
+        failure = self._connector.translate(error)
+        if type(failure) is Unavailable:
+            raise PollFailed(str(failure), partition, before, of_the_cluster=True)
         # This error outlives the assignment that it was for. If it still holds, it will come again.
-        if not isinstance(failure, OutOfRange) or event.offset() == position:
+        if not isinstance(failure, OutOfRange) or (partition, event.offset()) in self._positions.items():
             raise failure
+        for assigned in list(self._assigned):  # to fetch again what came in one batch with the error
+            self.add(assigned, self._positions[assigned])
 
     def position(self, partition: Partition) -> int:
         return self._positions[partition]

@@ -6,6 +6,7 @@ from streamcp.kafka.python_client.connector import Connector
 from streamcp.kafka.python_client.group import PythonGroup
 from streamcp.kafka.python_client.producer import PythonProducer
 from streamcp.kafka.python_client.reader import PythonReader
+from streamcp.kafka.renewing import RenewingReader
 
 
 class PythonTransport:
@@ -15,8 +16,8 @@ class PythonTransport:
     def admin(self) -> PythonAdmin:
         return PythonAdmin(self._connector)
 
-    def reader(self, group: str) -> PythonReader:
-        return PythonReader(self._connector, group)
+    def reader(self, group: str) -> RenewingReader:
+        return RenewingReader(self._connector.kafka, lambda: PythonReader(self._connector, group))
 
     def producer(self, transactional_id: str | None) -> PythonProducer:
         return PythonProducer(self._connector, transactional_id)

@@ -1,15 +1,28 @@
 """Reading committed messages."""
 
+import traceback
 from collections.abc import Sequence
 
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaConsumer, TopicPartition, errors
 
 from streamcp.kafka.connection import milliseconds
 from streamcp.kafka.python_client.connector import Connector
-from streamcp.kafka.transport import Message, Partition
+from streamcp.kafka.transport import Message, OutOfRange, Partition, PollFailed, Unavailable
+
+_OF_THE_CLUSTER = (errors.RetriableError, errors.KafkaTimeoutError, errors.UnknownError)
+
+
+def _partition_at_fault(error: Exception) -> Partition | None:
+    """The client's errors do not say, but the frame that was draining a fetch does."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if partition := frame.f_locals.get("fetched_partition"):
+            return Partition(*partition)
+    return None
 
 
 class PythonReader:
+    """Not to be used after an error."""
+
     def __init__(self, connector: Connector, group: str) -> None:
         self._translated = connector.translated
         self._timeout = milliseconds(connector.kafka.connect_timeout)
@@ -40,14 +53,34 @@ class PythonReader:
         (self._consumer.pause if paused else self._consumer.resume)(TopicPartition(*partition))
 
     def poll(self, timeout: float) -> dict[Partition, list[Message]]:
-        with self._translated():
-            fetched = self._consumer.poll(timeout_ms=1000 * timeout)
-        return {
+        try:
+            polled = self._consumer.poll(timeout_ms=1000 * timeout)
+        except Exception as error:  # each codec has errors of its own
+            raise self._failure(error, {}) from None
+        fetched = {
             Partition(*partition): [
                 Message(r.offset, r.timestamp, r.key, r.value, r.headers) for r in records
             ]
-            for partition, records in fetched.items()
+            for partition, records in polled.items()
         }
+        # The client holds back an error that follows sound messages, and forgets it if the partition is then
+        # paused. It would loop on the dead fetch without ever having raised.
+        if held := self._consumer._fetcher._next_in_line_exception_metadata:
+            raise self._failure(held.exception, fetched)
+        return fetched
+
+    def _failure(self, error: Exception, before: dict[Partition, list[Message]]) -> Exception:
+        """Raises the errors that mean the same from any call, such as a lack of permission."""
+        partition, cause = _partition_at_fault(error), f"{type(error).__name__}: {error}"
+        if isinstance(error, errors.KafkaError):
+            try:
+                with self._translated():
+                    raise error
+            except OutOfRange:
+                raise
+            except Unavailable as translated:
+                cause = str(translated)
+        return PollFailed(cause, partition, before, isinstance(error, _OF_THE_CLUSTER))
 
     def position(self, partition: Partition) -> int:
         with self._translated():
