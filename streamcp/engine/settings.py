@@ -72,6 +72,17 @@ class Settings(Section, frozen=True):
         return any(name.partition(".")[0] == "$key" for name in named)
 
     @property
+    def field_names(self) -> tuple[str, ...]:
+        """Every dotted field name that the settings mention."""
+        fields, labels, mondrian = self.fields, self.labels, self.conformal.mondrian
+        mentions = (
+            *(fields.target, fields.id, fields.key, fields.time, fields.prediction, fields.model_version),
+            *(fields.features, fields.ignore, tuple(fields.types), labels.id, labels.target, labels.time),
+            *(None if mondrian == "label" else mondrian, self.monitor.inputs),
+        )
+        return tuple(dict.fromkeys(name for mention in mentions for name in names(mention) if name))
+
+    @property
     def exact(self) -> bool:
         return self.model.kind in ("ridge", "knn", "gaussian")
 

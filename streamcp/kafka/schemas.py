@@ -31,7 +31,7 @@ class NotYet(Exception):
 class Schemas:
     def __init__(self, settings: Settings) -> None:
         self._registry = Registry(settings.kafka)
-        self._limits = settings.limits
+        self._settings = settings
         self._patience = seconds(settings.kafka.give_up_after)
         self._known: OrderedDict[int | str, tuple[ToJson, float]] = OrderedDict()
         self.stop_waiting()
@@ -80,7 +80,7 @@ class Schemas:
         try:
             kind, texts = self._registry.fetch(id)
             if kind == "AVRO":
-                answer.set_result(Avro(texts, self._limits).to_json)
+                answer.set_result(Avro(texts, self._settings).to_json)
             elif kind == "JSON":
                 answer.set_result(bytes)
             else:

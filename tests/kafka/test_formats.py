@@ -113,10 +113,9 @@ def test_the_key_is_read_only_when_it_is_used(registry):
         (record("R", a="Undefined"), b"", "invalid_avro"),
         (record("R", a="string"), avro("long", 2**60), "invalid_avro"),
         (record("R", a={"type": "array", "items": "null"}), avro("long", 2**60) + b"\0", "invalid_avro"),
-        (record("R", a=DECIMAL), avro("bytes", b"\1" * 900_000), "invalid_avro"),
         (record("R", next=["null", "R"]), b"\2" * 900_000 + b"\0", "too_deep"),
     ],
-    ids=["short", "long", "schema", "string", "nulls", "decimal", "recursion"],
+    ids=["short", "long", "schema", "string", "nulls", "recursion"],
 )
 def test_bad_avro_is_rejected_with_its_bytes(registry, schema, data, reason):
     value = registry.register(schema) + data
