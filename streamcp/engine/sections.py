@@ -133,6 +133,7 @@ class Kafka(Section, frozen=True):
     registry: str | None = None
     registry_username: str | None = None
     registry_password: str | None = None
+    allow_plaintext_password: bool = False
     options: dict[str, Any] = {}
 
     def __repr__(self) -> str:

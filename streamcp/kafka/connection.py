@@ -8,6 +8,7 @@ from typing import Any
 
 from streamcp.engine.errors import Refused, Stopped
 from streamcp.engine.sections import Duration, Kafka, seconds
+from streamcp.kafka.plaintext import refuse_exposed_passwords
 from streamcp.kafka.transport import Transport
 
 _SECRET = re.compile(r"password|secret|token|jaas|pem|key", re.IGNORECASE)
@@ -55,6 +56,8 @@ def open_transport(kafka: Kafka) -> Transport:
             raise Refused(
                 f"setting kafka.options: {name} cannot be set, as exactly-once rests on it{instead}"
             )
+    options = {name.replace("_", "."): value for name, value in passed_options(kafka.options)}
+    refuse_exposed_passwords(kafka, security_protocol(kafka), options)
     if kafka.client == "kafka-python":
         from streamcp.kafka.python_client import PythonTransport
 

@@ -14,6 +14,7 @@ from msgspec import Struct
 from streamcp.engine.errors import Refused, Stopped, Unusable
 from streamcp.engine.sections import Kafka, seconds
 from streamcp.kafka.connection import without_secrets
+from streamcp.kafka.plaintext import is_loopback
 from streamcp.kafka.transport import Unavailable
 
 LONGEST_ANSWER = 16 * 2**20
@@ -50,7 +51,13 @@ class Registry:
         trust = ssl.create_default_context()
         if kafka.ca_file:
             trust.load_verify_locations(kafka.ca_file)
-        self._opener = urllib.request.build_opener(_NoRedirects, urllib.request.HTTPSHandler(context=trust))
+        # The environment's proxy would take a login that is meant for this machine elsewhere, unencrypted.
+        local = is_loopback(urllib.parse.urlsplit(self.url).hostname or "")
+        self._opener = urllib.request.build_opener(
+            _NoRedirects,
+            urllib.request.HTTPSHandler(context=trust),
+            urllib.request.ProxyHandler({} if local else None),
+        )
         self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if kafka.registry_username:
             login = f"{kafka.registry_username}:{kafka.registry_password or ''}"
