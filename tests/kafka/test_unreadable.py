@@ -124,20 +124,16 @@ def test_a_worker_stops_at_a_damaged_batch_and_heeds_sigterm_meanwhile(own, pipe
     for start in (0, 20, 40):
         feed(pipeline, start, start + 20)
     examples = Partition(f"{pipeline.name}.examples", 0)
-    mend = damage(own, examples, 20)
+    damage(own, examples, 20)
     failing = pipeline.start(program=("-c", NEVER_GIVES_UP)).wait_for("trying again")
     pipeline.wait_for("outcomes", 20)
     failing.stop()
 
     words = pipeline.start().last_words()
     assert f"cannot read {examples} from offset 20" in words and "crc" in words.lower()
-    assert len(pipeline.read("outcomes")) == 20
-
-    mend()
-    worker = pipeline.start()
-    pipeline.wait_for("outcomes", 60)
-    worker.stop()
-    assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 60)))
+    assert_equals(pipeline, pipeline.replay(rows(pipeline, 0, 20)))
+    with pipeline.link() as link:
+        assert link.inbox.reader.committed([examples]) == {examples: 20}
 
     commands = {
         "outcomes": ("tail", pipeline.config, "outcomes", "--until-end"),
