@@ -30,6 +30,11 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 KEY_FORMATS = 'if it is binary, set fields.key_format to "int", "long" or "uuid"'
 
 
+def is_change_event(names: Collection[str]) -> bool:
+    """Such a record's row is its `after`, so the settings' names count from there."""
+    return "op" in names and "after" in names and ("before" in names or "source" in names)
+
+
 def row_in(value: dict[str, Any], times: Collection[str]) -> dict[str, Any]:
     """`times` has the folded names of the fields that are read as times.
 
@@ -42,7 +47,7 @@ def row_in(value: dict[str, Any], times: Collection[str]) -> dict[str, Any]:
         row, schema = _object_in(value["payload"]), value["schema"]
         if type(row) is not dict:
             raise Unusable("not_an_object", "the payload of this Kafka Connect envelope is not an object")
-    if "op" in row and "after" in row and ("before" in row or "source" in row):
+    if is_change_event(row):
         after = _object_in(row["after"])
         if after is None:
             # An update without its new row may have held a label, so only a delete is harmless.
