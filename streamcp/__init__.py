@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     )
     from streamcp.monitors import Alert, ValidityMonitor
 
-__version__ = "1.0.0"
+__version__ = "1.1.0.dev0"
 __all__ = [
     "Alert",
     "ClassificationCalibrator",

@@ -50,6 +50,13 @@ groups:
           summary: "{{ $labels.pipeline }}: many labels find no prediction"
           runbook: docs/runbook.md#streamcplabelsunmatched
 
+      - alert: StreamcpMonitoringGap
+        expr: sum by (pipeline) (streamcp_open_incidents{kind="monitoring_gap"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }}: much of the stream is not being judged"
+          runbook: docs/runbook.md#streamcpmonitoringgap
+
       # The count keeps a stray record on a quiet stream from raising it.
       - alert: StreamcpRejections
         expr: |

@@ -156,6 +156,22 @@ tests:
               runbook: docs/runbook.md#streamcplabelsunmatched
       - {eval_time: 2m, alertname: StreamcpLabelsUnmatched, exp_alerts: []}
 
+  - name: a monitoring gap follows the incident
+    interval: 1m
+    input_series:
+      - series: 'streamcp_open_incidents{pipeline="fares", instance="a", kind="monitoring_gap", severity="warning"}'
+        values: 0 1 0
+    alert_rule_test:
+      - {eval_time: 0m, alertname: StreamcpMonitoringGap, exp_alerts: []}
+      - eval_time: 1m
+        alertname: StreamcpMonitoringGap
+        exp_alerts:
+          - exp_labels: {pipeline: fares, severity: warning}
+            exp_annotations:
+              summary: "fares: much of the stream is not being judged"
+              runbook: docs/runbook.md#streamcpmonitoringgap
+      - {eval_time: 2m, alertname: StreamcpMonitoringGap, exp_alerts: []}
+
   - name: lasting rejections add up over reasons
     interval: 1m
     input_series:

@@ -1,6 +1,7 @@
 """What all compiled kernels share: the decorator, random draws, and arrays as plain data."""
 
 import functools
+import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,8 +19,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DRAW_TIE, DRAW_SHARE, DRAW_BAGS = 0, 1, 2
 
 
+@functools.cache
+def _kernels_digest() -> str:
+    texts = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return hashlib.sha256(
+        b"".join(text for text in texts if b"\n@kernel" in text or b"\n@inlined" in text)
+    ).hexdigest()
+
+
 class _OptionalCache(FunctionCache):
     """A cache only saves time, so a disk that is full or damaged must cost nothing else."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)  # type: ignore[no-untyped-call]
+        # numba looks only at the function's own file, but compiles in kernels and constants from others.
+        self._cache_file._source_stamp = _kernels_digest()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -42,7 +56,7 @@ class _OptionalCache(FunctionCache):
 def _compiled(function: Function, inline: Literal["never", "always"]) -> Function:
     dispatcher: Any = numba.njit(error_model="numpy", inline=inline)(function)
     with suppress(RuntimeError):  # there is no folder to cache in, so each process must compile
-        dispatcher._cache = _OptionalCache(function)  # type: ignore[no-untyped-call]
+        dispatcher._cache = _OptionalCache(function)
     return cast(Function, dispatcher)
 
 

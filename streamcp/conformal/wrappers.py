@@ -212,8 +212,8 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         calibrator, label = self._calibrator, y
         calibrator._check(prediction, y)
         # river's two-class linear models know only False and True, and take any other label for one of them.
-        two_sides = prediction.classes == (False, True) and type(prediction.point) is bool
-        if two_sides and y not in (False, True) and not getattr(self.model, "_multiclass", True):
+        is_odd = y not in (False, True) and set(prediction.classes) == {False, True}
+        if is_odd and not getattr(self.model, "_multiclass", True):
             y = calibrator._matcher.match(prediction, label, calibrator._classes)
             if y is label:
                 raise UnknownClass(mismatch([*calibrator._classes, label], prediction.classes))

@@ -24,7 +24,11 @@ class TwoClasses:
 
     def name(self, side: bool) -> str:
         positive = self.positive or _POSITIVES.get(self.negative or "", "1")
-        return positive if side else self.negative or OPPOSITES.get(positive, f"not {positive}")
+        if side or self.negative:
+            return positive if side else str(self.negative)
+        # A class that the settings name may be set against any other, whose name only a label can give.
+        is_paired = not self._named or positive in ("1", "true")
+        return OPPOSITES.get(spelling(positive), "0") if is_paired else f"not {positive}"
 
     def side(self, label: str) -> bool:
         # Beside 0 and 1, a -1 is a third class, or a mark for "not known".

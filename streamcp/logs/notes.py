@@ -44,8 +44,5 @@ def first_alerts(summary: Summary) -> Iterator[tuple[str, Alert]]:
         count = summary.incidents[alert.kind]
         first = f" ({count:,} times), first" if count > 1 else ""
         key = "" if alert.key is None else f" for {alert.key}"
-        of_pipeline = alert.key is None and summary.settings.fields.key and not alert.seq
-        yield (
-            f"{alert.severity}: {alert.kind}{first}{key}" + f" at event {alert.seq:,}" * (not of_pipeline),
-            alert,
-        )
+        place = " over all keys" if alert.scope == "fleet" else f"{key} at event {alert.seq:,}"
+        yield f"{alert.severity}: {alert.kind}{first}{place}", alert

@@ -55,7 +55,7 @@ class Summary:
         self.losses: Counter[str] = Counter()
         self._open: dict[str, str] = {}  # each incident's kind
         self._labelling = Labelling()
-        self._silenced: set[str | None] = set()  # the keys whose labels were seen to stop
+        self._silenced: set[object] = set()  # the keys whose labels were seen to stop
         self._silences: dict[object, Silence] = defaultdict(Silence)
         self._unwatched: set[str] = set()
         self._unmatched = self._steps_back = 0
@@ -108,7 +108,7 @@ class Summary:
                     self.first_alerts[event.kind] = event
                 self._open[event.incident] = event.kind
                 if event.cause == STOPPED:
-                    self._silenced.add(event.key)
+                    self._silenced.add(ALL_KEYS if event.scope == "fleet" else event.key)
             else:
                 self._open.pop(event.incident, None)
 
@@ -194,7 +194,7 @@ class Summary:
             return max(silence.longest, predictions - silence.last_heard)
 
         settings, losses = self.settings, self.losses
-        silent = sum(longest(key, self._keys[key].predictions) for key in self._silenced & self._keys.keys())
+        silent = sum(longest(key, self._keys[key].predictions) for key in self._keys if key in self._silenced)
         latest = {key: self._silences[key].latest_seq for key in self._keys.keys() & self._silences.keys()}
         given_up = self.counters["not_held"] * (settings.labels.default is not None)
         return Blindness(
@@ -202,7 +202,7 @@ class Summary:
             losses["record"],
             losses["label"] + given_up,
             self._unmatched,
-            max(silent, longest(ALL_KEYS, total.predictions) * (None in self._silenced)),
+            max(silent, longest(ALL_KEYS, total.predictions) * (ALL_KEYS in self._silenced)),
             self._labelling.selection(latest),
             list(self._labelling.classes),
         )

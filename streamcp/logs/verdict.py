@@ -63,9 +63,8 @@ def judge(
         verdict = "recovered" if lapses else "kept_with_warnings" if cautions else "kept"
     reasons = [*blind, *_rates(figures, within_chance=not excess), *excess]
     if lapses:
-        reasons.append(
-            f"Too many misses raised {counted(lapses, 'alert')}; {'not all' if lasting else 'all'} ended."
-        )
+        ending = "One is still open at the end." if lasting else "None is still open."
+        reasons.append(f"Too many misses raised {counted(lapses, 'alert')}. {ending}")
     if figures["scored"]:
         reasons += [*cautions, f"This rests on {percent(share)} of the records."]
     return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}

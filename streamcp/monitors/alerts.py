@@ -68,6 +68,8 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     explanation: Explanation | None = None
     cause: str | None = None
     """Which kind of `monitoring_gap` it is."""
+    scope: Literal["key", "fleet"] = "key"
+    """A fleet's alert is about many keys, and has none of its own."""
 
 
 def incident_id(*identity: object) -> str:

@@ -10,10 +10,11 @@ from streamcp.conformal.compiled import Array, kernel
 KINDS = ("under_coverage", "over_coverage", "scores_larger", "scores_smaller", "bias")
 UNDER, OVER, LARGER, SMALLER, BIAS = range(len(KINDS))
 MOST_BETS = 6
-BET_COUNTS = np.array([4, 2, 4, 3, 6])
+BET_COUNTS = np.array([5, 2, 4, 3, 6])
 
-# Coverage bets multiply the odds of a miss.
-ODDS = np.array([[1.3, 1.7, 2.5, 5.0], [0.7, 0.35, 0.0, 0.0]])
+# Coverage bets multiply the odds of a miss. The boldest is for a sudden fault, in which nearly every region
+# misses: adaptive calibration ends that within a dozen labels, too soon for the others.
+ODDS = np.array([[1.3, 1.7, 2.5, 5.0, 20.0], [0.7, 0.35, 0.0, 0.0, 0.0]])
 RECOVERY_ODDS = np.array([1.4, 0.7])
 
 _HALF = [0, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35]

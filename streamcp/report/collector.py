@@ -81,7 +81,7 @@ class Collector:
                     index, shifts = keys[event.key], self._shifts
                     if index >= len(shifts) or not event.seq % (1 << shifts[index]):  # one a bucket is enough
                         self._peaks += (index, event.seq, TIME, event.time.timestamp())
-            elif output.channel == ALERTS:
+            elif output.channel == ALERTS and event.scope == "key":
                 self.incidents[event.key].add(event)
                 # A monitor starts afresh when it fires, so a sample would miss the crossing.
                 self._note(event.key, event.seq, {event.kind: 1.0} if event.status == "firing" else {})

@@ -86,11 +86,11 @@ def test_a_state_file_replaces_nothing_but_a_state_file(replay, more):
         ('{"x":{"0":1,"1":2},"y":{"0":3,"1":4}}', [], 2, 'to_json(orient="records")'),
         ("x,y\n1,2\n", ["--set", "fields.types.xx=category"], 2, 'no field "xx"'),
         ("id,x,y\n1,1,2\n", ["--set", "labels.mode=joined"], 0, "Nothing was predicted"),
-        ("t,y\n45364.5,2\n", ["--time", "t"], 0, 'set log.time_format = "excel"'),
+        ("t,y\n45364.5,2\n", ["--time", "t"], 2, 'set log.time_format to "excel"'),
         ("x,y\n1,2\n", ["--epsilon", "0.9"], 0, "For that coverage, use 0.1"),
         (
             "x,y\n1,2\n",
-            ["--epsilon", "0.1,0.001", "--key", "x"],
+            ["--epsilon", "0.001", "--key", "x"],
             0,
             "At 0.1% it takes 999 labels in each key.",
         ),

@@ -50,10 +50,11 @@ def test_the_summary_agrees_with_the_events(replay):
         "log.csv", "--target", "y", "--key", "k", "--epsilon", "0.2", "--epsilon", "0.1", "--delay", 7
     )
     labels = {outcome["id"]: outcome["y"] for outcome in run.events("outcomes")}
-    warm = [event for event in run.events("predictions") if not event["warming_up"]]
     assert [run.summary[name] for name in ("records", "predictions", "labelled")] == [600] * 3
     assert [(key["key"], key["labelled"]) for key in run.summary["keys"]] == [("a", 300), ("b", 300)]
     for at, level in enumerate(run.summary["levels"]):
+        warm = [event for event in run.events("predictions") if not event["regions"][at]["unbounded"]]
+        assert level["scored"] == len(warm)
         spans = [(*event["regions"][at]["intervals"][0], labels[event["id"]]) for event in warm]
         outside = [max(lower - y, y - upper, 0) for lower, upper, y in spans]
         width = fmean(upper - lower for lower, upper, _ in spans)
@@ -143,10 +144,10 @@ def test_results_are_replaced_only_on_request_and_only_when_whole(replay):
     assert contents()["notes.txt"] == b"mine"
 
 
-def test_rows_that_are_rejected_twice_do_not_make_a_majority(replay):
+def test_a_row_with_a_late_label_is_rejected_once(replay):
     Path("log.csv").write_text("id,y\n" + "".join(f"{n % 6},1\n" for n in range(10)))
     run = replay("log.csv", "--target", "y", "--delay", "1")
-    assert (run.status, run.summary["rejected_by_reason"]) == (0, {"duplicate": 8})
+    assert (run.status, run.summary["rejected_by_reason"]) == (0, {"duplicate": 4})
 
 
 def test_overlap_is_measured_for_the_first_keys_only(replay, monkeypatch):

@@ -36,7 +36,6 @@ def test_what_looks_wrong_is_said(replay):
         run.summary["warnings"],
         [
             '"row" looks like an id',
-            'such as "unknown"',
             '"street" has too many',
             '"user" looks like an id',
             "backwards at 1 ",

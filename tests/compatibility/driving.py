@@ -53,6 +53,7 @@ def census(streams):
             "incidents": sorted(alert.kind for alert in stream.open_incidents),
         }
         for key, stream in streams.members.items()
+        if stream.seq or stream.early or key is not None
     }
 
 

@@ -14,6 +14,7 @@ from tests.compatibility.driving import FIXTURES, recorded_with, settings_in
 from tests.engine.scenarios import SCENARIOS
 
 RIVER_STOP = r"saved with river .* Install the earlier river, or `streamcp state reset CONFIG --model`"
+ODD = {"reason": "not_a_number"}
 
 
 def stored(suffix):
@@ -54,6 +55,15 @@ def skip_under_another_river(fixture):
         pytest.skip("pickled by another minor version of river")
 
 
+def without_counter(keys):
+    """The null key may exist only to count for the whole pipeline."""
+    return {
+        key: counts
+        for key, counts in keys.items()
+        if counts["predictions"] or counts["early"] or key != "None"
+    }
+
+
 def as_recorded(events):
     return [
         {name: pytest.approx(value) if isinstance(value, float) else value for name, value in event.items()}
@@ -72,12 +82,18 @@ def test_this_version_has_fixtures_of_every_kind_and_they_are_small():
 def test_an_engine_goes_on_from_its_snapshot(fixture):
     skip_under_another_river(fixture)
     recorded, opened = recorded_with(fixture), open_engine(fixture)
+    # A row that was rejected for an odd feature is now used, so the recording says nothing about it.
+    recorded["rows"] = [
+        row for row in recorded["rows"] if row.get("b") != "oops" or ODD not in recorded["events"]
+    ]
+    recorded["events"] = [event for event in recorded["events"] if event != ODD]
+    recorded["keys"] = without_counter(recorded["keys"])
     saved_again = Engine.restore(Settings.from_dict(settings_in(fixture)), opened.snapshot())
     for engine in (opened, saved_again):
         assert driving.census(engine._streams) == recorded["keys"]
         assert driving.go_on(engine, recorded["rows"]) == as_recorded(recorded["events"])
         pending = {key: counts["pending"] for key, counts in driving.census(engine._streams).items()}
-        assert pending == recorded["pending_after"]
+        assert pending == {key: recorded["pending_after"][key] for key in recorded["keys"]}
 
 
 @each(stored("exact"))
@@ -94,7 +110,7 @@ def test_a_worker_goes_on_from_its_topics(fixture):
     assert contents.cursor == msgspec.convert(recorded["cursor"], Cursor)
     assert contents.history == msgspec.convert(recorded["history"], list[Change])
     assert {name: lane.cursor for name, lane in worker.lanes.items()} == contents.cursor.lanes
-    assert driving.census(worker.lanes[KEYS].keyed) == recorded["keys"]
+    assert driving.census(worker.lanes[KEYS].keyed) == without_counter(recorded["keys"])
     assert driving.facts(worker.take(log)) == as_recorded(recorded["events"])
 
 

@@ -20,5 +20,5 @@ def test_roadworks_alert_for_their_city_alone(consume):
 
 def test_labels_with_wrong_ids_raise_an_alert(consume):
     run = consume("arrival_times", "--trips 6000 --fault wrong-ids")
-    assert {alert["kind"] for alert in run.fired} == {"labels_unmatched"}
+    assert {alert["kind"] for alert in run.fired} == {"labels_unmatched", "monitoring_gap"}
     assert run.summary["labelled"] == 3 * 4500

@@ -4,12 +4,23 @@ import json
 
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.events import CHANNELS
+from streamcp.engine.snapshot import Snapshot
 
 MODELS = "tests.engine.user_models"
 
 
 def settings(fields=(), **sections):
     return Settings.from_dict({"fields": {"target": "y", **dict(fields)}, **sections})
+
+
+def learnt(engine):
+    """All of the state but the counts of what became of records."""
+    keys = Snapshot.from_bytes(engine.snapshot()).keys
+    return {
+        key: {name: part for name, part in parts.items() if name != "gaps"}
+        for key, parts in keys
+        if key or "calibrator" in parts
+    }
 
 
 def lines(engine, records):
@@ -37,6 +48,9 @@ class Pipeline:
     @property
     def reasons(self):
         return [rejection["reason"] for rejection in self.rejected]
+
+    def alerts_of(self, kind):
+        return [alert for alert in self.alerts if alert["kind"] == kind]
 
     @property
     def labelled(self):

@@ -90,11 +90,11 @@ def keyed_records(scenario):
     rng, timed = Random(scenario), []
     for number in range(EXAMPLES):
         example, y = _example(rng, number, _SETUPS[name][0])
-        label = {} if rng.random() < 0.05 else {"y": y}
+        label = {} if rng.random() < 0.05 else {"y": y if number % 97 != 50 else [1, 2]}
         rows = [(number, example | label if mode == "inline" else example)]
         if label and mode == "joined":
             at = number + rng.choices((-5, 1, rng.randrange(60), 300), (1, 4, 10, 1))[0]
-            rows.append((at, {"id": number, "region": example["region"], "at": at, "y": y}))
+            rows.append((at, {"id": number, "region": example["region"], "at": at} | label))
         timed += rows + [(at + 7, row) for at, row in rows if rng.random() < 0.03]
     timed.sort(key=lambda pair: pair[0])
     return [
@@ -111,6 +111,11 @@ def expected(scenario):
     """Each record's events, in one run without a break."""
     engine = Engine(settings_of(scenario))
     return [lines(engine, [record]) for record in records_of(scenario)]
+
+
+def of_keys(events):
+    """Without the alerts about all keys together, which are made from the keys' counts."""
+    return [event for event in events if b'"scope":"fleet"' not in event]
 
 
 def digests():

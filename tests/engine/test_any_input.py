@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from streamcp.engine import Engine, Record
 from streamcp.engine.events import PREDICTIONS, REASONS, REJECTED
-from tests.engine.driving import Pipeline, lines
+from tests.engine.driving import Pipeline, learnt, lines
 from tests.engine.scenarios import records_of, settings_of
 
 _ODD = [
@@ -96,7 +96,7 @@ def test_arbitrary_records_in_a_running_stream(scenario, strays):
         else:
             assert scenario.endswith("joined") or outputs[0].channel == PREDICTIONS
             clean.handle(record)
-    assert noisy.snapshot() == clean.snapshot() or scenario.endswith("joined")
+    assert learnt(noisy) == learnt(clean) or scenario.endswith("joined")
     rest = [next(good) for _ in range(30)]
     assert lines(noisy, rest) == lines(clean, rest)
 

@@ -5,6 +5,7 @@ import pytest
 
 from streamcp.cli import main
 from streamcp.engine import bulk
+from streamcp.engine.snapshot import Snapshot, unseal
 
 ODD_ROWS = [
     {"b": "NA"},
@@ -55,14 +56,18 @@ def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids, ke
             str(tmp_path / f"{name}.state"),
         ]
         assert main(["replay", str(log), *shared, *eager, *options, "--out", str(out)]) == 0
-        return {path.name: path.read_bytes() for path in out.iterdir() if path.suffix != ".html"}
+        state = Snapshot.from_bytes((tmp_path / f"{name}.state").read_bytes())
+        parts = {(key, name): unseal(name, part) for key, parts in state.keys for name, part in parts.items()}
+        files = {path.name: path.read_bytes() for path in out.iterdir() if path.suffix != ".html"}
+        return files, [state.activity, state.rows, parts]
 
     monkeypatch.setattr(bulk, "take", lambda *given: taken.append(take(*given)) or taken[-1])
-    quick = replay("quick")
+    quick, quick_state = replay("quick")
     assert sum(len(run.ids) for run in taken if run) > (3000 if keyed else 4000) and any(
         run and run.alerts for run in taken
     )
     monkeypatch.setattr(bulk, "take", lambda *_: None)
-    single = replay("single")
+    single, single_state = replay("single")
+    assert quick_state == single_state
     for name, content in single.items():
         assert quick[name].splitlines() == content.splitlines(), name

@@ -13,7 +13,16 @@ from streamcp.engine import Engine, Record
 from streamcp.engine.context import Context
 from streamcp.engine.streams import Streams
 from tests.engine.driving import lines, settings
-from tests.engine.scenarios import KEYS, SCENARIOS, digests, expected, keyed_records, records_of, settings_of
+from tests.engine.scenarios import (
+    KEYS,
+    SCENARIOS,
+    digests,
+    expected,
+    keyed_records,
+    of_keys,
+    records_of,
+    settings_of,
+)
 
 every_scenario = pytest.mark.parametrize("scenario", SCENARIOS)
 
@@ -34,7 +43,8 @@ def test_the_scenarios_reach_every_channel(scenario):
     events = [json.loads(line) for group in expected(scenario) for line in group]
     reasons = {event["reason"] for event in events if "reason" in event}
     late = {"late_label", "unmatched_label"} if scenario.endswith("joined") else set()
-    assert reasons == {"duplicate", "not_a_number"} | late
+    is_number = not settings_of(scenario).classifies
+    assert reasons == {"duplicate", "not_a_number" if is_number else "not_a_name"} | late
     assert sum("missed" in event for event in events) > 500
     assert any("incident" in event for event in events)
 
@@ -66,7 +76,7 @@ def test_saving_only_the_changes_changes_no_byte(scenario):
                 for key, parts in stored.items():
                     # A compacted topic gives the parts back in an order of its own.
                     streams.load(key, dict(rng.sample(list(parts.items()), len(parts))))
-        assert handled(streams, record) == events
+        assert handled(streams, record) == of_keys(events)
 
 
 @every_scenario
@@ -76,7 +86,7 @@ def test_other_keys_change_no_byte(scenario):
     engine = Engine(settings_of(scenario))
     for key in Random(0).sample(keys, len(keys)):
         at = next(at for at in queues[key] if keys[at] == key)
-        assert lines(engine, [records[at]]) == expected(scenario)[at]
+        assert of_keys(lines(engine, [records[at]])) == of_keys(expected(scenario)[at])
 
 
 @pytest.mark.parametrize("hash_seed", ["1", "2"])

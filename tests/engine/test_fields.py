@@ -63,7 +63,7 @@ def test_roles_and_ignored_fields_are_no_features():
 
 def test_a_declared_category_takes_numbers_and_text():
     rows = [{"store": store, "y": y} for store, y in [(1, 0), (2, 10), ("3b", 0)] * 200]
-    assert set(Pipeline().send(*rows).reasons) == {"not_a_number"}
+    assert Pipeline().send(*rows).engine.counters["values_dropped"]
     pipeline = Pipeline({"types": {"store": "category"}}).send(*rows)
     assert [round(event["prediction"]) for event in pipeline.predictions[-3:]] == [0, 10, 0]
 

@@ -96,10 +96,10 @@ def test_recent_ids_are_bounded_and_the_forgotten_counted():
     assert (pipeline.reasons, pipeline.labelled[-1]) == (["duplicate"] * 3, "0")
 
 
-def test_past_max_pending_examples_are_predicted_but_not_held():
+def test_past_max_pending_the_oldest_prediction_is_given_up():
     pipeline = joined(labels={"max_pending": 2}).send(*({"id": id} for id in "abc"))
     pipeline.send({"id": "c", "y": 1}, {"id": "a", "y": 1}, {"id": "d"}, {"id": "d", "y": 1})
-    assert (len(pipeline.predictions), pipeline.labelled) == (4, ["a", "d"])
+    assert (len(pipeline.predictions), pipeline.labelled) == (4, ["c", "d"])
     assert (pipeline.reasons, pipeline.engine.counters) == (["late_label"], {"not_held": 1})
 
 

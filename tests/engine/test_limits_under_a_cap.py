@@ -29,7 +29,7 @@ def overruns():
     yield "limits.classes", last(Pipeline(model=classes).send(*({"y": f"c{n}"} for n in range(1001))))
     # These two defaults take gigabytes to reach, by design.
     waiting = joined(labels={"max_pending": 1000}).send(*({"id": n} for n in range(3000)))
-    yield "labels.max_pending", last(waiting.send({"id": 2999, "y": 1}))
+    yield "labels.max_pending", last(waiting.send({"id": 0, "y": 1}))
     try:
         Pipeline({"key": "k"}, limits={"keys": 2000}).send(*({"k": n, "y": 1} for n in range(2001)))
     except Stopped as stop:

@@ -8,12 +8,12 @@ import pytest
 
 from streamcp.engine import Engine, Record, Stopped
 from streamcp.engine.events import KEPT_BYTES
-from tests.engine.driving import MODELS, Pipeline, joined, lines, settings
+from tests.engine.driving import MODELS, Pipeline, joined, learnt, lines, settings
 
 CLASSES = {"task": "classification"}
 MEAN = {"model": {"kind": f"{MODELS}:Mean"}}
 PROBABILITY = {"fields": {"prediction": "p"}, "model": CLASSES}
-GOOD = {"x": 1.0, "p": 0.5, "shop": "mall", "y": 1}
+GOOD = {"x": 1.0, "p": 0.5, "shop": "mall", "act": "well", "y": 1}
 # The reason, the settings, and the bytes of the record or what it changes in a good one.
 CASES = [
     ("invalid_json", {}, b"{"),
@@ -24,9 +24,10 @@ CASES = [
     ("too_large", {"limits": {"record_bytes": 100}}, {"shop": "m" * 100}),
     ("too_deep", {"limits": {"nesting": 2}}, {"a": {"b": {"c": 1}}}),
     ("too_deep", {}, b"[" * 100_000),
-    ("too_long", {"limits": {"name_length": 5}}, {"shop": "market"}),
+    ("too_long", {"limits": {"name_length": 5}}, {"id": "market"}),
+    ("too_long", {}, {"n" * 2000: 1}),
     ("too_long", {}, {"n" * 2000: {"a": {"b": 1}}}),
-    ("too_many_features", {"limits": {"features": 4}}, {"one": 1, "two": 2}),
+    ("too_many_features", {"limits": {"features": 5}}, {"one": 1, "two": 2}),
     (
         "too_many_categories",
         {"conformal": {"mondrian": "shop"}, "limits": {"categories": 1}},
@@ -35,10 +36,11 @@ CASES = [
     ("too_many_classes", {"model": CLASSES, "limits": {"classes": 1}}, {"y": "new"}),
     ("too_many_classes", PROBABILITY | {"limits": {"classes": 2}}, {"p": {"a": 0.1, "b": 0.2, "c": 0.7}}),
     ("not_a_number", {}, {"y": "abc"}),
-    ("not_a_number", {}, {"new": 1, "x": "abc"}),
+    ("not_a_number", {}, {"new": 1, "y": {"value": 3}}),
+    ("not_a_name", {}, {"id": {"a": 1, "b": 2}}),
     ("out_of_range", {}, {"y": float("inf")}),
-    ("out_of_range", {}, {"x": 1e200}),
-    ("out_of_range", {}, {"x": 10**400}),
+    ("out_of_range", {}, {"y": 1e200}),
+    ("out_of_range", {}, {"y": 10**400}),
     ("out_of_range", {"fields": {"prediction": "p"}}, {"p": "-inf"}),
     ("not_a_time", {"fields": {"time": "at"}}, {"at": "yesterday"}),
     ("not_a_time", {"fields": {"time": "at"}}, {"at": 1e300}),
@@ -57,10 +59,10 @@ CASES = [
 @pytest.mark.parametrize(("reason", "sections", "bad"), CASES, ids=[case[0] for case in CASES])
 def test_a_bad_record_is_rejected_before_any_state_changes(reason, sections, bad):
     pipeline = Pipeline(**sections).send(*(GOOD | {"id": id} for id in range(3)))
-    before = pipeline.engine.snapshot()
+    before = learnt(pipeline.engine)
     pipeline.send(bad if isinstance(bad, bytes) else GOOD | {"id": 3} | bad)
     assert [(event["position"], event["reason"]) for event in pipeline.rejected] == [("3", reason)]
-    assert pipeline.engine.snapshot() == before
+    assert learnt(pipeline.engine) == before
     pipeline.send(GOOD | {"id": 3})
     assert [event["seq"] for event in pipeline.predictions] == [0, 1, 2, 3]
 
@@ -82,7 +84,7 @@ def test_a_label_needs_an_id():
 
 
 def test_a_models_error_is_named_and_reads_the_same_in_every_run():
-    (event,) = Pipeline(**MEAN).send({"act": "raise_predicting"}).rejected
+    (event,) = Pipeline(**MEAN).send({"act": "well"}, {"act": "raise_predicting"}).rejected
     assert (
         event["message"] == "the model raised RuntimeError while predicting: no answer from <object object>"
     )
@@ -112,8 +114,8 @@ def test_a_missing_category_is_not_one_too_many():
 
 
 def test_too_many_keys_stop_the_engine_and_a_rejected_record_makes_none():
-    pipeline = Pipeline({"key": "k", "types": {"x": "number"}}, limits={"keys": 2})
-    pipeline.send({"k": "a"}, {"k": "bad", "x": "abc"}, {"k": "b"})
+    pipeline = Pipeline({"key": "k"}, limits={"keys": 2})
+    pipeline.send({"k": "a"}, {"k": "bad", "y": "abc"}, {"k": "b"})
     with pytest.raises(Stopped, match=r'"c" is past limits\.keys'):
         pipeline.send({"k": "c"})
 

@@ -14,6 +14,10 @@ def regressor():
     return _scaled(linear_model.LinearRegression())
 
 
+def numbers_only():
+    return preprocessing.StandardScaler() | linear_model.LinearRegression()
+
+
 def binary():
     return _scaled(linear_model.LogisticRegression())
 
@@ -56,3 +60,14 @@ class Echo:
 
     def learn_one(self, x, y):
         pass
+
+
+class Forgetful:
+    """Empties what it is given."""
+
+    def predict_one(self, x):
+        x.clear()
+        return 0.0
+
+    def learn_one(self, x, y):
+        x.clear()

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from streamcp.engine.errors import Unusable
+from streamcp.engine.features import FeatureTypes
 from streamcp.engine.reading import Reader
 from streamcp.engine.settings import Settings
 from streamcp.kafka.decoding import Decoder
@@ -109,7 +110,7 @@ def test_a_value_that_cannot_be_converted_costs_the_record_only_as_target_or_tim
     def reading(**fields):
         taken, settings = take_in(record("R", odd=schema, y="double"), {"odd": written, "y": 2}, **fields)
         reader = Reader(settings)
-        reader.features(found := reader.read(taken), {})
+        FeatureTypes({"odd": 2}).read(found := reader.read(taken), reader.values, settings.limits.features)
         return found
 
     assert reading().y == 2

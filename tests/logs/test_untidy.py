@@ -6,6 +6,8 @@ import pytest
 
 from streamcp.cli import main
 from streamcp.engine import Record, Refused, Settings
+from streamcp.engine.reading import Reader
+from streamcp.engine.values import as_text
 from streamcp.logs import csv_rows
 from streamcp.logs.dates import with_iso_times
 from streamcp.logs.decoding import SAMPLE_BYTES
@@ -23,7 +25,11 @@ def records(content, fields=(), **sections):
 
 
 def column(content, name="y", **settings):
-    return [record.value[name] for record in records(content, **settings)]
+    return [as_text(record.value[name]) for record in records(content, **settings)]
+
+
+def texts(record):
+    return {name: as_text(value) for name, value in record.value.items()}
 
 
 UNTIDY = {
@@ -53,7 +59,7 @@ UNTIDY = {
 
 @pytest.mark.parametrize("kind", UNTIDY)
 def test_an_untidy_file_reads_as_the_tidy_one(kind):
-    assert [record.value for record in records(UNTIDY[kind])] == ROWS
+    assert list(map(texts, records(UNTIDY[kind]))) == ROWS
 
 
 def test_one_column_of_decimal_commas():
@@ -72,7 +78,7 @@ def test_the_separator_can_be_set():
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_accents_and_decimal_commas_may_first_come_after_the_sample(encoding):
     content = "x;y\n" + "plain;1\n" * (SAMPLE_BYTES // 8) + "café;2,5\n"
-    assert records(content.encode(encoding))[-1].value == {"x": "café", "y": "2.5"}
+    assert texts(records(content.encode(encoding))[-1]) == {"x": "café", "y": "2.5"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -94,7 +100,7 @@ def test_a_comma_before_three_digits_needs_evidence_or_the_setting():
 def test_ids_keys_classes_and_text_keep_their_commas():
     content = "id;k;note;x;y\n1.001;1,5;a,b;0,5;1,2\n"
     (record,) = records(content, {"key": "k"}, model={"task": "classification"})
-    assert record.value == {"id": "1.001", "k": "1,5", "note": "a,b", "x": "0.5", "y": "1,2"}
+    assert texts(record) == {"id": "1.001", "k": "1,5", "note": "a,b", "x": "0.5", "y": "1,2"}
 
 
 def test_a_huge_line_is_not_held_whole():
@@ -112,18 +118,21 @@ def test_a_huge_line_is_not_held_whole():
 def times(*values, **log):
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}, "log": log})
     rows = [Record(str(at), {"t": value}) for at, value in enumerate(values)]
-    return [record.value["t"] for record in with_iso_times(rows, settings, ())]
+    read = [
+        None if row.problem else Reader(settings).read(row).time for row in with_iso_times(rows, settings)
+    ]
+    return [time and time.isoformat().removesuffix("+00:00").removesuffix("T00:00:00") for time in read]
 
 
 @pytest.mark.parametrize(
     ("written", "iso"),
     [
-        (["01/02/2020", "NA", "13/02/2020"], ["2020-02-01", "NA", "2020-02-13"]),
+        (["01/02/2020", "NA", "13/02/2020"], ["2020-02-01", None, "2020-02-13"]),
         (["1/2/2020 12:05 AM", "1/13/2020 1:00:30 PM"], ["2020-01-02T00:05:00", "2020-01-13T13:00:30"]),
-        (["13.02.20 9:30", "02.13.20"], ["2020-02-13T09:30:00", "02.13.20"]),
-        (["2020/02/01 10:00:00+01:00"], ["2020-02-01T10:00:00+01:00"]),
+        (["13.02.20 9:30", "02.13.20"], ["2020-02-13T09:30:00", None]),
+        (["2020/02/01 10:00:00+01:00"], ["2020-02-01T09:00:00"]),
         (["1-May-2020", "June 2, 2020"], ["2020-05-01", "2020-06-02"]),
-        (["2020-02-01", 1580515200] * 30, ["2020-02-01", 1580515200] * 30),
+        (["2020-02-01", 1580515200] * 30, ["2020-02-01"] * 60),
     ],
 )
 def test_dates_become_iso(written, iso):
@@ -135,7 +144,7 @@ def test_dates_that_fit_both_orders_need_the_setting():
         times("01/02/2020", "02/02/2020")
     assert times("01/02/2020 10:00", time_format="%m/%d/%Y") == ["2020-01-02T10:00:00"]
     assert times("43862.5", time_format="excel") == ["2020-02-01T12:00:00"]
-    assert times(20200102, time_format="%Y%m%d") == ["2020-01-02T00:00:00"]
+    assert times(20200102, time_format="%Y%m%d") == ["2020-01-02"]
 
 
 def test_the_label_time_of_json_is_rewritten_too():
@@ -143,7 +152,7 @@ def test_the_label_time_of_json_is_rewritten_too():
     (record,) = with_iso_times(
         [Record("0", raw=b'{"t": 1, "end": {"at": "13/02/2020"}}')], settings, ["end.at"]
     )
-    assert record.value == {"t": 1, "end.at": "2020-02-13"}
+    assert record.value == {"t": "1970-01-01T00:00:01+00:00", "end.at": "2020-02-13T00:00:00+00:00"}
 
 
 def clean_air(lines):

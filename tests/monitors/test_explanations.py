@@ -83,11 +83,11 @@ def test_small_samples_of_one_distribution_show_little_variation(ordered):
 
 
 def test_a_change_of_text_or_of_presence_is_one_incident_in_words():
-    rng, pipeline = Random(0), Pipeline()
+    rng, pipeline = Random(0), Pipeline({"features": ["shop", "size"]})
     for seq in range(4000):
         shop = rng.choices(["mall", "web", "corner"], [5, 4, 1] if seq < 1500 else [1, 1, 8])[0]
         pipeline.send({"shop": shop, "size": rng.random() if seq < 1700 else None})
-    firing, resolved = pipeline.alerts
+    firing, resolved = pipeline.alerts_of("input_drift")
     assert (firing["kind"], resolved["status"]) == (
         "input_drift",
         "resolved",
@@ -101,7 +101,7 @@ def test_a_change_of_text_or_of_presence_is_one_incident_in_words():
 def test_inputs_choose_the_fields(inputs, alerts):
     rng, pipeline = Random(1), Pipeline(monitor={"inputs": inputs})
     pipeline.send(*({"x": rng.random(), "day": seq // 50} for seq in range(1000)))
-    assert len(pipeline.alerts) == alerts
+    assert len(pipeline.alerts_of("input_drift")) == alerts
 
 
 def test_the_false_alarm_budget_covers_the_inputs():
@@ -130,6 +130,6 @@ def wines(colour):
 def test_red_wine_after_white_is_noticed_without_labels():
     rng, white, red = Random(0), wines("white"), wines("red")
     joined = Pipeline().send(*rng.sample(white, len(white)), *rng.sample(red, len(red)))
-    first = joined.alerts[0]
-    assert first["kind"] == "input_drift" and 0 <= first["seq"] - len(white) < 50
-    assert Pipeline().send(*rng.sample(white + red, len(white + red))).alerts == []
+    first = joined.alerts_of("input_drift")[0]
+    assert 0 <= first["seq"] - len(white) < 50
+    assert Pipeline().send(*rng.sample(white + red, len(white + red))).alerts_of("input_drift") == []

@@ -15,12 +15,12 @@ def missing_one_in(period, count=1000, key=None):
 @pytest.mark.parametrize(
     ("outputs", "headline"),
     [
-        ([], "There is nothing to judge the promise by."),
+        ([], "The promise cannot be judged."),
         (missing_one_in(9), "The promise was kept."),
-        (missing_one_in(10) + incident(None, 5, 50, "bias"), "The promise was kept."),
+        (missing_one_in(10) + incident(None, 5, 50, "bias"), "The promise was kept, with warnings."),
         (
             missing_one_in(10) + incident(None, 5, 50),
-            "The promise was kept on average, but not at all times.",
+            "The promise was broken for a time, and then kept again.",
         ),
         (missing_one_in(5), "The promise was not kept."),
     ],
@@ -68,7 +68,7 @@ def test_the_worst_of_ten_thousand_keys_is_charted_though_it_comes_last():
     assert len(data["keys"]) == 10_001
     assert [chart["name"] for chart in data["charts"][:2]] == ["late", "early"]
     assert [set(chart["band"]["label"]) for chart in data["charts"][:2]] == [{2.0}, {2.0}]
-    assert "kept on average, but not for every key" in page
+    assert "2 keys of 10,001 missed more than chance explains" in page
 
 
 def test_long_names_and_many_incidents_stay_under_ten_megabytes():

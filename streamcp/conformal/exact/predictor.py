@@ -10,7 +10,7 @@ from streamcp.conformal import checks
 from streamcp.conformal.calibrator import A_PREDICTION, NOT_OURS
 from streamcp.conformal.compiled import DRAW_TIE, OwnsArrays, uniform
 from streamcp.conformal.prediction import Outcome, Prediction
-from streamcp.conformal.tracker import track_delay
+from streamcp.conformal.tracker import allowed_misses, track_delay
 
 FORMAT = 1
 
@@ -56,7 +56,9 @@ class ExactPredictor(OwnsArrays):
             raise ValueError(NOT_OURS)
         score, p_value = self._rank(x, y, category, self._tie_share(prediction.seq))
         self._learn(x, y, category)
-        late = max(0, self.labels_seen - int.from_bytes(prediction.ticket))
+        known, group = int.from_bytes(prediction.ticket), self._category_of(y, category)
+        late, peers = max(0, self.labels_seen - known), min(known, self.window) + 1
+        is_counted = prediction.warming_up and group is None  # a category's own count is not kept
         self.labels_seen += 1
         self._delay, self._prompt_run = track_delay(self._delay, self._prompt_run, late, self.labels_seen)
         return Outcome(
@@ -66,12 +68,13 @@ class ExactPredictor(OwnsArrays):
             p_value,
             tuple([region.epsilon for region in prediction.levels if y not in region]),
             prediction.warming_up,
-            self._category_of(y, category),
+            group,
             max(self._delay, self._window_as_delay()),
             y - prediction.point if self._regresses else None,
             # Raw scores shrink as the history grows, which a monitor would take for change.
             error=1.0 - p_value,
             prediction=prediction,
+            cold=tuple([at for at in self.epsilons if not allowed_misses(at, peers)]) if is_counted else (),
         )
 
     def learn_one(self, x: dict[Any, Any] | None, y: Any, /, *, category: Any = None) -> None:

@@ -82,13 +82,13 @@ class KeyGaps:
         return self._monitor.count(activity, seq, self._context.key_rules)
 
     def count_pipeline(self, activity: Activity, seq: int) -> list[Alert]:
-        self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1)
+        self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1, "fleet")
         return self._of_pipeline.count(activity, seq, self._context.pipeline_rules)
 
     def restart(self, seq: int) -> list[Alert]:
         closed = [resolved(alert, seq, "restarted") for alert in self.open_incidents]
         self._monitor = GapMonitor(self._monitor.seed)
-        self._of_pipeline = self._of_pipeline and GapMonitor(self._of_pipeline.seed)
+        self._of_pipeline = self._of_pipeline and GapMonitor(self._of_pipeline.seed, "fleet")
         self._selection = None
         return closed
 

@@ -3,6 +3,8 @@
 These are rules of thumb about the pipeline, outside the false-alarm budget of the detectors.
 """
 
+from typing import Literal
+
 import msgspec
 from msgspec import Struct
 
@@ -41,6 +43,7 @@ class GapMonitor(Struct):
     """Takes one key's activity, or a whole pipeline's. Each cause has its own incident."""
 
     seed: int
+    scope: Literal["key", "fleet"] = "key"
     total: Activity = msgspec.field(default_factory=Activity)
     excess: tuple[float, float] = (0.0, 0.0)
     """The losses, of records and of labels, beyond the tolerated share."""
@@ -125,6 +128,7 @@ class GapMonitor(Struct):
             *(incident, None, KIND, "firing", severity, seq, since, None, None, None, message),
             explanation=Explanation(),
             cause=cause,
+            scope=self.scope,
         )
         return [self.open[cause]]
 

@@ -17,6 +17,7 @@ from streamcp.monitors.two_samples import total_variation
 COHORT = 500
 ENOUGH_LABELS = 100  # fewer cannot show a difference, so sparse labels are pooled over cohorts
 MOST_COHORTS = 20
+STRAYS = 10  # so many predictions without a label, among labelled ones, start no cohort
 # How far the labelled predictions must be from all of them, in total variation, by its lower confidence bound.
 PLAINLY = 0.1
 Traits = tuple[float, float]
@@ -55,6 +56,7 @@ class SelectionWatch:
         "_labelled",
         "_pooled",
         "_start",
+        "_strays",
         "_traits",
         "is_selective",
         "labelled_share",
@@ -64,7 +66,7 @@ class SelectionWatch:
         self._start, self._delay = 0, -1  # no delay is known until a label has come
         self._traits, self._labelled = array("f"), bytearray()
         self._pooled = (array("f"), array("f"))
-        self._cohorts = self._against = 0
+        self._cohorts = self._against = self._strays = 0
         self.is_selective, self.labelled_share = False, 1.0
 
     @property
@@ -73,8 +75,11 @@ class SelectionWatch:
 
     def issued(self, prediction: Prediction[Any]) -> bool:
         """Return whether `is_selective` has changed."""
+        if self.is_idle and self._strays < STRAYS:
+            self._strays += 1
+            return False
         if not self._labelled:
-            self._start = prediction.seq
+            self._start, self._strays = prediction.seq, 0
         if len(self._labelled) < COHORT:
             self._traits.extend(traits_of(prediction))
             self._labelled.append(False)
@@ -108,24 +113,12 @@ class SelectionWatch:
         return True
 
     def state(self) -> Any:
-        counts = [
-            self._start,
-            self._delay,
-            self._cohorts,
-            self._against,
-            self.is_selective,
-            self.labelled_share,
-        ]
-        return [
-            counts,
-            bytes(self._labelled),
-            *(values.tobytes() for values in (self._traits, *self._pooled)),
-        ]
+        counts = [self._start, self._delay, self._cohorts, self._against, self._strays]
+        arrays = (bytes(self._labelled), *(values.tobytes() for values in (self._traits, *self._pooled)))
+        return [counts, self.is_selective, self.labelled_share, *arrays]
 
     def restore(self, state: Any) -> None:
-        counts, labelled, *values = state
-        self._start, self._delay, self._cohorts, self._against, self.is_selective, self.labelled_share = (
-            counts
-        )
+        counts, self.is_selective, self.labelled_share, labelled, *values = state
+        self._start, self._delay, self._cohorts, self._against, self._strays = counts
         self._labelled, self._traits = bytearray(labelled), array("f", values[0])
         self._pooled = (array("f", values[1]), array("f", values[2]))
