@@ -10,9 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from streamcp.cli import ALERTED
-from streamcp.conformal.classes import MOST_DOUBTS
 from streamcp.engine import Refused
-from streamcp.engine.gaps.monitor import material_share
 from streamcp.engine.values import printable
 from streamcp.logs.notes import first_alerts, notes
 from streamcp.logs.summary import Summary
@@ -22,8 +20,6 @@ from streamcp.report.page import FILE_NAME
 MOST_KEYS, MOST_NAMES = 10, 30
 _STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
 _VERDICT_STYLES = {"kept": "bold green", "broken": "bold red"}
-# More rows than this, and than this share, with one id and other values show that the field is no event's id.
-REUSED_IDS, REUSED_SHARE = 10, 0.01
 
 
 class _Console(Console):
@@ -46,20 +42,8 @@ def conclude(summary: Summary, out: Path, fail_on: str | None) -> int:
 
 
 def _refusals(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
-    """Rejections that show the settings not to fit the log."""
-    settings, rejections, first = summary.settings, summary.rejections, summary.first_rejections
-    reused, unknown = summary.counters["ids_reused"], rejections["unknown_class"]
-    if settings.fields.id is None and reused >= max(REUSED_IDS, REUSED_SHARE * summary.records):
-        yield (
-            f'the field "id" was taken to name each event, but {reused:,} rows differ from an earlier one with their '
-            'id. To use them all, pass --set "fields.id=[]", or name the right field with --id. To drop them, --id id'
-        )
-    if "unmatched_class" in first:
-        yield first["unmatched_class"].message
-    if unknown > max(
-        MOST_DOUBTS, material_share(settings.conformal.levels) * (figures["labelled"] + unknown)
-    ):
-        yield f"{unknown:,} labels were rejected: {first['unknown_class'].message}"
+    yield from summary.misfits()
+    rejections, first = summary.rejections, summary.first_rejections
     # A row with a late label can be rejected twice, so rejections alone may overstate the loss.
     if summary.losses.total() > summary.records / 2 >= figures["labelled"]:
         reason, count = rejections.most_common(1)[0]

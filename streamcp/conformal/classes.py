@@ -68,15 +68,22 @@ def mismatch(labels: Iterable[Any], classes: Iterable[Any]) -> str:
 class ClassMatcher:
     """Tells a label that is spelt differently, or numbered differently, from a class that is really new.
 
-    A new class must be scored, since it is a miss. But if it keeps coming where the model expects a class
-    that has never been a label, it is that class under another name.
+    A new class must be scored, since it is a miss. But if a model always lists the same classes, and a label
+    outside them keeps coming where it expects one that has never been a label, it is that one under another name.
     """
 
-    __slots__ = ("doubts", "minus_one")
+    __slots__ = ("doubts", "minus_one", "offered")
 
-    def __init__(self, doubts: Iterable[tuple[Any, int]] = (), minus_one: bool = False) -> None:
+    def __init__(
+        self,
+        doubts: Iterable[tuple[Any, int]] = (),
+        minus_one: bool = False,
+        offered: Iterable[Any] | None = (),
+    ) -> None:
         self.doubts = dict(doubts)
         self.minus_one = minus_one
+        self.offered = None if offered is None else dict.fromkeys(offered)
+        """The model's classes. None once it has listed others, as one that gives only its likeliest does."""
 
     def match(self, prediction: Prediction[Any], label: Any, seen: Collection[Any]) -> Any:
         """The class that the label stands for, given the classes `seen` as labels. Changes nothing."""
@@ -84,27 +91,34 @@ class ClassMatcher:
             found = plain_match(label, prediction.classes)
             if found is not None and (self.minus_one or found not in seen or not may_be_third(label, found)):
                 return found
-        if self.doubts.get(self._displaced(prediction, label, seen), 0) >= MOST_DOUBTS:
-            chances = zip(prediction.classes, prediction.class_probabilities, strict=True)
-            offered = [name for name, chance in chances if chance or name not in seen]
-            raise UnknownClass(mismatch(sorted({*seen, label}, key=str), offered))
+        if self.doubts and self.doubts.get(self._displaced(prediction, label, seen), 0) >= MOST_DOUBTS:
+            raise UnknownClass(mismatch(sorted({*seen, label}, key=str), self.offered or ()))
         return label
 
     def note(self, prediction: Prediction[Any], label: Any, matched: Any, seen: Collection[Any]) -> None:
+        if self.offered is not None and not all(map(self.offered.__contains__, prediction.classes)):
+            # A prediction also has the classes seen as labels, at probability 0.
+            chances = zip(prediction.classes, prediction.class_probabilities, strict=True)
+            listed = dict.fromkeys(name for name, chance in chances if chance or name not in seen)
+            if not listed.keys() <= self.offered.keys():
+                self.offered = None if self.offered else listed
         if matched is not label:
             self.minus_one |= may_be_third(label, matched)
         elif (displaced := self._displaced(prediction, label, seen)) is not None:
             self.doubts[displaced] = self.doubts.get(displaced, 0) + 1
 
-    @staticmethod
-    def _displaced(prediction: Prediction[Any], label: Any, seen: Collection[Any]) -> Any:
-        """For a label that the model did not offer: the class, never yet a label, that it may stand for."""
-        classes = prediction.classes
-        if label in classes and (prediction.class_probabilities[classes.index(label)] or label not in seen):
+    def _displaced(self, prediction: Prediction[Any], label: Any, seen: Collection[Any]) -> Any:
+        """For a label that the model does not offer: the class, never yet a label, that it may stand for."""
+        if not self.offered or label in self.offered or prediction.point not in self.offered:
             return None
-        counted_from_one = classes and spelling(classes[0]) == "0" and spelling(label).isdigit()
-        expected = classes[0] if counted_from_one and classes[0] not in seen else prediction.point
+        first = next(iter(self.offered))
+        counted_from_one = spelling(first) == "0" and spelling(label) == str(len(self.offered))
+        expected = first if counted_from_one and first not in seen else prediction.point
         return None if expected in seen else expected
 
     def state(self) -> list[Any]:
-        return [list(self.doubts.items()), self.minus_one]
+        return [
+            list(self.doubts.items()),
+            self.minus_one,
+            None if self.offered is None else list(self.offered),
+        ]

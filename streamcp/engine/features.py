@@ -1,5 +1,6 @@
 """One key's features: each is a number or a category by the weight of its values. An odd value is left out."""
 
+import re
 import zlib
 from typing import Any
 
@@ -8,10 +9,12 @@ from msgspec import Struct
 from streamcp.engine.errors import Unusable
 from streamcp.engine.numbers import spells_number
 from streamcp.engine.reading import Reading
-from streamcp.engine.values import NO_CATEGORY, NO_VALUE, Values
+from streamcp.engine.values import NO_CATEGORY, NO_VALUE, Values, as_text
 
 # A value of a feature's own type counts double, so a column that is half and half does not flip to and fro.
 AGREES = 2
+# Small whole numbers are also how grades and classes are written, as in 1, 2, 3 and "4+", so they count for less.
+SMALL, SMALL_WEIGHT = re.compile(r"\d\d?"), 0.125
 # More new names than this at once, and than half of the room left, must come twice to be believed.
 BURST = 100
 
@@ -20,7 +23,7 @@ class Features(Struct, gc=False):
     """A record's features, and what taking them changes."""
 
     x: dict[str, Any]
-    leads: dict[str, int]
+    leads: dict[str, float]
     dropped: int = 0
     burst: int | None = None
 
@@ -30,7 +33,7 @@ class FeatureTypes:
 
     __slots__ = ("burst", "leads")
 
-    def __init__(self, leads: dict[str, int] | None = None, burst: int | None = None) -> None:
+    def __init__(self, leads: dict[str, float] | None = None, burst: int | None = None) -> None:
         self.leads = leads or {}
         self.burst = burst
 
@@ -52,9 +55,12 @@ class FeatureTypes:
             if not lead:
                 new.append(name)
             side = 1 if declared == "number" or (declared is None and spells_number(value)) else -1
-            lead = found.leads[name] = (
-                lead + AGREES * side if lead * side >= 0 else lead + side or AGREES * side
-            )
+            if lead * side >= 0:
+                lead += AGREES * side
+            else:
+                lead += SMALL_WEIGHT if side > 0 and SMALL.fullmatch(as_text(value)) else side
+                lead = lead if lead * side < 0 else AGREES * side
+            found.leads[name] = lead
             try:
                 if (
                     value := values.number(name, value) if lead > 0 else values.name(name, value)

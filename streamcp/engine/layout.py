@@ -11,6 +11,7 @@ from streamcp.engine.values import as_text, folded
 
 # What Debezium adds to a row as it flattens an event.
 _CHANGE_METADATA = re.compile(r"__(deleted|op|table|db|schema|lsn|ts_[mun]s|source_\w+)")
+_INDEX = re.compile(r"\.\d+(?=\.|$)")
 
 
 class Layout:
@@ -36,7 +37,7 @@ class Layout:
         self.label_id = own_id if any(own_id) else self.id
         self.prediction, self.probabilities = self._prediction(settings)
         self.category = self.find(settings.category_field)
-        ignored = {source for _, source in self._matching(fields.ignore)}
+        ignored = {source for name in fields.ignore for source in self.covered_by(name)}
         self.features = self._features(settings, ignored)
         self.types = {
             source: kind for name, kind in fields.types.items() for _, source in self._matching([name])
@@ -46,8 +47,10 @@ class Layout:
         self.inputs = [
             at for at in (self.prediction, *(at for _, at in self.probabilities + self.features)) if at
         ]
-        self.content = [source for source in (self.target, self.time, *self.inputs) if source]
-        """What tells two records with one id apart."""
+        served = [source for source in self.inputs if self.roles[source] == "prediction"]
+        telling = served or ([] if self.target and not settings.classifies else self.inputs)
+        self.content = [source for source in (self.target, self.time, *telling) if source]
+        """What tells two records with one id apart. Features may differ in a repeat, so they come last."""
 
     def find(self, name: str | None) -> str | None:
         if name is None:
@@ -57,6 +60,20 @@ class Layout:
 
     def has(self, name: str) -> bool:
         return name in self._spelling or bool(self._matching([name]))
+
+    def covered_by(self, name: str) -> list[str]:
+        """What ignoring this name drops: it, its parts, the same in each item of an array, and text in its way."""
+        wanted = f"{folded(name)}."
+        found = [source for _, source in self._matching([name])]
+        if "." in name:
+            paths = ((source, _INDEX.sub("", folded(source)) + ".") for source in self._present)
+            holds_text = not found
+            found += [
+                at
+                for at, path in paths
+                if path.startswith(wanted) or (holds_text and wanted.startswith(path))
+            ]
+        return found
 
     def _claim(self, name: str | None, role: str) -> str | None:
         if (source := self.find(name)) is not None and self.roles.get(source) != "target":
@@ -85,8 +102,6 @@ class Layout:
             found *= None not in sources
         self.roles.update((source, "prediction") for _, source in found)
         places = [name for name, _ in found]
-        if places == ["0"]:
-            return found[0][1], []
         by_place = len(named) > 1 or places == list(map(str, range(len(found))))
         if by_place and len(settings.model.classes) == len(found):
             found = [(as_text(name), at) for name, (_, at) in zip(settings.model.classes, found, strict=True)]

@@ -50,7 +50,9 @@ def unwrapped(value: Any) -> Any:
         ((kind, inner),) = value.items()
         if kind in _MONGO:
             return _MONGO[kind](inner)  # type: ignore[operator]
-        if kind in _AVRO_BRANCHES and type(inner) in _SCALARS:
+        inner = inner if type(inner) in JSON_TYPES else plain(inner)
+        # A branch may carry its logical type, as in "long.timestamp-millis".
+        if str(kind).partition(".")[0] in _AVRO_BRANCHES and type(inner) in _SCALARS:
             return inner
     return value
 
@@ -128,11 +130,17 @@ class Flattener:
         is_whole = path in self._single and not on_the_way and not (item and path in self._probabilities)
         return item, type(item) in (dict, list) and not is_whole
 
+    def _may_be_json(self, path: str, text: str, on_the_way: bool) -> bool:
+        if path in self._named:
+            return text[:1] in "{[" and (on_the_way or path not in self._texts)
+        # In a field that no setting names, a list is a category, and text must not cost the record its limits.
+        return text[:1] == "{" and text.count("{") + text.count("[") + path.count(".") < self._deepest - 1
+
     def _inside(self, path: str, item: Any, on_the_way: bool) -> Any:
         kind = type(item)
         if kind not in JSON_TYPES:
             return plain(item)
-        if kind is str and item[:1] in "{[" and (on_the_way or path not in self._texts):
+        if kind is str and self._may_be_json(path, item, on_the_way):
             with suppress(ValueError, RecursionError):
                 return loads(item)
         if kind is list and len(item) == 1 and path in self._single and not on_the_way:

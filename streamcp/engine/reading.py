@@ -1,5 +1,6 @@
 """From a record to an example or a label, by the settings alone. Nothing here changes a key's state."""
 
+import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -135,6 +136,16 @@ class Reader:
             message = str(error).removesuffix(_WITHHELD) + _WITHHELD
             return structs.replace(record, value=None, raw=b"", problem=(error.reason, message))
 
+    def as_shown(self, record: Record) -> Record:
+        """For a rejection. Its shape is in doubt, so all goes that has or mentions an ignored name, at any depth."""
+        record = self.without_ignored(record)
+        if not (self.settings.fields.ignore and record.value):
+            return record
+        leaves = [re.escape(folded(name).rpartition(".")[2]) for name in self.settings.fields.ignore]
+        mentions = re.compile(rf"(?<!\w)({'|'.join(leaves)})(?!\w)").search
+        safe = {name: item for name, item in record.value.items() if not mentions(folded(f"{name} {item}"))}
+        return structs.replace(record, value=safe)
+
     @staticmethod
     def _kept(record: Record, flat: dict[str, Any], layout: Layout) -> Record:
         return structs.replace(record, value={source: flat[source] for source in layout.kept}, raw=None)
@@ -263,7 +274,12 @@ class Reader:
 
 
 def _is_word(error: Unusable, value: Any) -> bool:
-    return error.reason == "not_a_number" and type(value) is str and value.lstrip()[:1].isalpha()
+    return (
+        error.reason == "not_a_number"
+        and type(value) is str
+        and value.lstrip()[:1].isalpha()
+        and value[-1] != "="
+    )
 
 
 def _absent(reason: str, field: str, flat: dict[str, Any]) -> Unusable:

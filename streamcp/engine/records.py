@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -25,10 +26,14 @@ def plain(value: Any) -> Any:
     """A value of NumPy, pandas or the standard library as the nearest that JSON has. Its parts stay as they are."""
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if getattr(getattr(value, "dtype", None), "kind", "") == "M" and not value.shape:
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m") and not value.shape:
         return str(value)  # as a Python value, NumPy's time may be a count in any unit
     if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, Decimal) and value.is_nan():
+        return None
     if isinstance(value, Decimal):
         return (
             int(value)

@@ -177,7 +177,7 @@ class Stream:
 
     def reject(self, label: Record, error: Unusable, out: list[Output]) -> None:
         """A label that was taken in, and has turned out to be of no use."""
-        out.append(rejection(label, error, is_label=True))
+        out.append(rejection(self.context.reader.as_shown(label), error, is_label=True))
         self.lose(f"rejected as {error.reason}")
 
     def lose(self, how: str) -> None:

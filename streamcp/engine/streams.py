@@ -79,7 +79,7 @@ class Streams(Keyed[Stream]):
         """A rejected record is counted, and changes nothing else. It makes no key."""
         reader, is_keyed = self.context.reader, bool(self.context.settings.fields.key)
         is_label, key = reader.holds_label(record), reader.key_of(record)
-        out.append(rejection(reader.without_ignored(record), error, is_label))
+        out.append(rejection(reader.as_shown(record), error, is_label))
         stream = self.members.get(key) if isinstance(key, str) else None if is_keyed else self._null_key()
         if stream and record.source == SPLIT_EXAMPLE:
             stream.join = stream.join or Join(stream)

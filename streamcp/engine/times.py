@@ -28,6 +28,10 @@ _CALENDAR = {
     "%Y": re.compile(r"(?:18|19|20)\d\d"),
     "%Y%m": re.compile(rf"(?:19|20)\d\d{_MONTH}"),
     "%y%m%d": re.compile(rf"[123]\d{_MONTH}{_DAY}"),
+    "%d%m%Y": re.compile(rf"{_DAY}{_MONTH}(?:19|20)\d\d"),
+    "%m%d%Y": re.compile(rf"{_MONTH}{_DAY}(?:19|20)\d\d"),
+    "%Y%j": re.compile(r"20\d\d(?:0(?!00)\d\d|[12]\d\d|3[0-5]\d)"),
+    "%y%m%d%H%M": re.compile(rf"2[1-9]{_MONTH}{_DAY}(?:[01]\d|2[0-3])[0-5]\d"),
     "%Y%m%d%H": re.compile(rf"20[012]\d{_MONTH}{_DAY}(?:[01]\d|2[0-3])"),
 }
 _NUMERIC_DATE = re.compile(
@@ -83,15 +87,22 @@ def orders_fitting(value: Any) -> list[str] | None:
     return [order for order in (DAY_FIRST, MONTH_FIRST) if _date(parts, order)]
 
 
+def has_short_year(value: Any) -> bool:
+    """Such a date is taken to end with its year, though it may start with it."""
+    parts = _NUMERIC_DATE.match(value.strip()) if type(value) is str else None
+    return parts is not None and max(len(parts[1]), len(parts[3])) <= 2
+
+
 def calendar_doubt(value: Any) -> str | None:
     """For a stream's first time: the end of a message, if the number is probably no epoch time."""
     text = str(value).strip().removesuffix(".0")
-    for format, pattern in _CALENDAR.items():
-        if pattern.fullmatch(text):
-            return (
-                f"may be {read_time(text, format):%Y-%m-%d} or a count of seconds; "
-                f'set log.time_format to "{format}" for the first or "seconds" for the second'
-            )
+    for format, pattern in () if _COMPACT.fullmatch(text) else _CALENDAR.items():
+        with suppress(ValueError):
+            if pattern.fullmatch(text):
+                return (
+                    f"may be {read_time(text, format):%Y-%m-%d} or a count of seconds; "
+                    f'set log.time_format to "{format}" for the first or "seconds" for the second'
+                )
     return None
 
 

@@ -21,11 +21,15 @@ NO_CATEGORY = (
     | _SPREADSHEET_ERRORS
 )
 NO_VALUE = NO_CATEGORY | {"na", "none"}
+# A spreadsheet's error in a label or time stands for a value that was lost, which is more than no value.
+NO_NUMBER = NO_VALUE - _SPREADSHEET_ERRORS
 NO_NAME = frozenset({""})
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 
 
 def shown(value: Any) -> str:
+    if type(value) in (dict, list):  # its parts are not named by a setting, and may be private
+        return "an object" if type(value) is dict else "an array"
     text = str(value)
     text = text if len(text) <= 60 else text[:60] + "…"
     return f'"{text}"' if isinstance(value, str) else text
@@ -88,7 +92,7 @@ class Values:
             number = LARGEST
         if -LARGEST < number < LARGEST:
             return None if number in self.missing_numbers else number
-        if self.is_missing(value):
+        if self.is_missing(value, NO_NUMBER):
             return None
         if number != number:
             raise Unusable(
@@ -113,6 +117,8 @@ class Values:
         text = as_text(value)
         if len(text) > self._longest_name:
             raise Unusable("too_long", f"{field}: longer than limits.name_length ({self._longest_name:,})")
+        if not text.isascii():
+            text = text.encode(errors="replace").decode()  # half of a surrogate pair cannot be written
         lowered = text.lower()
         return None if lowered in spellings or lowered in self._missing else text
 
@@ -124,7 +130,7 @@ class Values:
         except Ambiguous as doubt:
             raise Unusable("not_a_time", f"{field}: {shown(value)} {doubt}") from None
         except (TypeError, ValueError, OverflowError):
-            if self.is_missing(value):
+            if self.is_missing(value, NO_NUMBER):
                 return None
             message = (
                 f"{field}: expected a time, got {shown(value)}; for an unusual form, set log.time_format"
@@ -133,6 +139,8 @@ class Values:
 
 
 def _part(field: str, value: Any) -> str:
+    if type(value) is str and value.endswith("="):
+        return "; if it is a decimal in base64, set decimal.format=NUMERIC on the Kafka Connect converter"
     if not value or type(value) not in (dict, list):
         return ""
     first = next(iter(value)) if type(value) is dict else 0

@@ -14,24 +14,18 @@ from msgspec.structs import replace
 from streamcp.engine import Record, Refused, Settings
 from streamcp.engine.errors import Unusable
 from streamcp.engine.reading import Reader
-from streamcp.engine.times import calendar_doubt, is_small_count, orders_fitting, read_time
+from streamcp.engine.times import calendar_doubt, has_short_year, is_small_count, orders_fitting, read_time
 from streamcp.engine.values import shown
 
 TRUSTED_AFTER = 20
 """A field with this many times that need no help is not looked at again."""
 
 
-def with_iso_times(
-    records: Iterable[Record], settings: Settings, extra_fields: Iterable[str] = ()
-) -> Iterator[Record]:
-    fields = [name for name in (settings.fields.time, settings.labels.time, *extra_fields) if name]
-    rest = iter(records)
-    # Once the first part returns, records pass with no Python code in between.
-    return chain(_Times(settings, fields).rewritten(rest), rest) if fields else rest
-
-
-class _Times:
-    def __init__(self, settings: Settings, fields: list[str]) -> None:
+class LogTimes:
+    def __init__(self, settings: Settings, extra_fields: Iterable[str] = ()) -> None:
+        fields = [name for name in (settings.fields.time, settings.labels.time, *extra_fields) if name]
+        self.has_guessed = False
+        """Whether the times rest on a convention that the log does not confirm."""
         self._reader = Reader(settings, fields)
         # Also with the setting they are rewritten, since `feed` may have been given it and the workers not.
         self._formats = dict.fromkeys(fields, settings.log.time_format)
@@ -39,7 +33,12 @@ class _Times:
         """Day or month first. One order holds for all fields and files."""
         self._plain = dict.fromkeys(fields, 0)
 
-    def rewritten(self, records: Iterator[Record]) -> Iterator[Record]:
+    def rewritten(self, records: Iterable[Record]) -> Iterator[Record]:
+        rest = iter(records)
+        # Once the first part returns, records pass with no Python code in between.
+        return chain(self._until_trusted(rest), rest) if self._formats else rest
+
+    def _until_trusted(self, records: Iterator[Record]) -> Iterator[Record]:
         for record in records:
             if doubtful := self._look_at(record):
                 yield from self._held_until_settled(record, doubtful, records)
@@ -86,7 +85,7 @@ class _Times:
                     self._formats[name] = "seconds"
                 self._plain[name] += 1
             elif not self._order and len(orders) == 1:
-                self._order = orders[0]
+                self._order, self.has_guessed = orders[0], has_short_year(value)
         for name, source in () if self._order else times:
             try:
                 self._reader.values.time(name, flat[source])

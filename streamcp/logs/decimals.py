@@ -10,6 +10,7 @@ from streamcp.engine.values import Values, shown
 
 # So many different values with three digits after the point, and none with another number, are no accident.
 MANY = 10
+FEW = 3  # fewer whole numbers among decimals are codes, such as -999
 
 
 class Decimals:
@@ -93,7 +94,10 @@ def _is_grouped(cell: str) -> bool:
 
 def _has_hundreds(cells: set[str]) -> bool:
     """A program that writes 1.170 for a little over one would write 918.000, and one that groups writes no 1170."""
-    lengths = {len(digits) for cell in cells if (digits := cell.lstrip("+-")).isdigit() and digits != "0"}
+    whole = [digits for cell in cells if (digits := cell.lstrip("+-")).isdigit() and digits != "0"]
+    if len(whole) < min(FEW, len(cells)):
+        return False
+    lengths = set(map(len, whole))
     padded = any(cell.endswith("0") and _is_grouped(cell) for cell in cells)
     return bool(lengths) and (max(lengths) == 3 or (padded and max(lengths) < 3))
 

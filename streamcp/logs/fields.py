@@ -10,7 +10,7 @@ from streamcp.engine.values import folded, nearest, shown
 from streamcp.logs.files import LogFile
 
 MOST_NAMES = 10_000
-_MAY_BE_OBJECTS = ("prediction", "feature", "input to monitor", "list to ignore", "type to set")
+_MAY_BE_OBJECTS = ("prediction", "feature", "input to monitor", "type to set")
 
 
 def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str | None, split: bool) -> None:
@@ -80,6 +80,8 @@ def _search(
 def _is_there(layout: Layout, role: str, name: str, settings: Settings) -> bool:
     if role == "prediction" and layout.probabilities:
         return True
+    if role == "list to ignore":
+        return bool(layout.covered_by(name))
     is_filled = folded(name) in map(folded, settings.fields.absent)
     return is_filled or bool(layout.has(name) if role in _MAY_BE_OBJECTS else layout.find(name))
 

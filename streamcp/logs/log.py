@@ -9,9 +9,10 @@ from msgspec import structs
 from streamcp.engine import Record, Refused, Settings
 from streamcp.engine.reading import Reader
 from streamcp.engine.records import LABEL
+from streamcp.engine.sections import names
 from streamcp.engine.values import folded
 from streamcp.logs.blanks import blanked
-from streamcp.logs.dates import with_iso_times
+from streamcp.logs.dates import LogTimes
 from streamcp.logs.fields import require_fields, require_label_fields
 from streamcp.logs.files import LogFile
 from streamcp.logs.late import delayed, timed
@@ -77,7 +78,8 @@ class Log:
 
     def __iter__(self) -> Iterator[Record]:
         settings, self._numbers = self._settings, count(self.first_row)
-        records = self._rows(self._files, map(str, self._numbers))
+        times = LogTimes(settings, names(self._label_time))
+        records = self._rows(self._files, map(str, self._numbers), times)
         by_times = settings.fields.time is not None and settings.log.order == "time"
         if self._sort:
             records = self._sorted(records)
@@ -85,22 +87,21 @@ class Log:
             # Keys do not affect each other, unless labels are to be placed among all of them by time.
             by_key = not (self._labels or self._label_time)
             self._check = OrderCheck(settings, by_key, labels_apart=settings.joined and not self._split)
-            records = self._check.ordered(records, None if self.is_piped else self._sorted)
+            records = self._check.ordered(records, None if self.is_piped else self._sorted, times)
         if self._labels:
             # Numbered apart, so that an example's position, which may be its id, is its row.
-            labels = self._rows(self._labels, map("labels:{}".format, count()))
+            labels = self._rows(self._labels, map("labels:{}".format, count()), LogTimes(settings))
             labels = self._sorted(labels) if self._sort or by_times else labels
             return merged(records, (structs.replace(row, source=LABEL) for row in labels), settings)
         if self._label_time:
             return timed(records, settings, self._label_time)
         return records if self._delay is None else delayed(records, settings, self._delay)
 
-    def _rows(self, files: Sequence[LogFile], positions: Iterator[str]) -> Iterator[Record]:
+    def _rows(self, files: Sequence[LogFile], positions: Iterator[str], times: LogTimes) -> Iterator[Record]:
         records: Iterator[Record] = chain.from_iterable(file.records(positions) for file in files)
-        times = [self._label_time] if self._label_time else []
         if self._missing:
-            records = blanked(records, Reader(self._settings, times), self._missing)
-        return with_iso_times(records, self._settings, times)
+            records = blanked(records, Reader(self._settings, names(self._label_time)), self._missing)
+        return times.rewritten(records)
 
     def _sorted(self, records: Iterable[Record]) -> Iterator[Record]:
         return by_time(records, self._settings, split=self._split)

@@ -25,7 +25,11 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
     for reason, count in summary.rejections.most_common():
         first = summary.first_rejections[reason]
         place = first.position + f" of {first.topic}" * bool(first.topic)
-        yield f"{count:,} rejected as {reason}, first at position {place}: {first.message}"
+        # A model's own words may quote any field.
+        said = "rejected.jsonl has what the model raised" if reason == "model_error" else first.message
+        yield f"{count:,} rejected as {reason}, first at position {place}: {said}"
+    if summary.na_labels:
+        yield f"NA was taken as a class, in {summary.na_labels:,} labels. If it means no label, pass --missing NA."
     for counter, meaning in _COUNTERS.items():
         if summary.counters[counter]:
             yield f"{summary.counters[counter]:,} {meaning}."

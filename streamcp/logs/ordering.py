@@ -12,6 +12,7 @@ from itertools import chain, islice
 from streamcp.engine import Record, Refused, Settings
 from streamcp.engine.errors import Unusable
 from streamcp.engine.reading import Reader
+from streamcp.logs.dates import LogTimes
 
 LOOK_AHEAD = 2000  # records
 MOST_SAMPLED = 1500
@@ -28,13 +29,16 @@ class OrderCheck:
         self.sorted = False
 
     def ordered(
-        self, records: Iterable[Record], sort: Callable[[Iterable[Record]], Iterator[Record]] | None
+        self,
+        records: Iterable[Record],
+        sort: Callable[[Iterable[Record]], Iterator[Record]] | None,
+        times: LogTimes,
     ) -> Iterator[Record]:
         """Sorted if their start shows the need. If it shows too late for that, they are refused at their end."""
         rest = iter(records)
         head = list(islice(rest, LOOK_AHEAD if sort else 0))
         self._sample = list(map(self._stamp, head))
-        if sort and self._is_disordered():
+        if sort and not times.has_guessed and self._is_disordered():
             self.sorted = True
             return sort(chain(head, rest))
         return chain(head, chain.from_iterable(self._sampled(rest)))
@@ -49,7 +53,7 @@ class OrderCheck:
         if self._is_disordered():
             raise Refused(
                 "the log is far from the order of its times. Pass --sort; or if that is the order in which its "
-                'records really came, set log.order = "file"'
+                'records really came, set log.order = "file"; or if its dates start with the year, set log.time_format'
             )
 
     def _stamp(self, record: Record) -> tuple[str | None, float] | None:

@@ -2,15 +2,17 @@
 
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from streamcp.conformal.classes import MOST_DOUBTS
 from streamcp.engine import Engine, Settings
 from streamcp.engine.columns import Columns
 from streamcp.engine.events import OUTCOMES, PREDICTIONS, Output, Rejection
-from streamcp.engine.gaps.monitor import STOPPED
+from streamcp.engine.gaps.monitor import material_share
 from streamcp.engine.gaps.selection import traits_of
 from streamcp.logs.binary import BinaryTally
 from streamcp.logs.labelling import Labelling
@@ -24,19 +26,8 @@ from streamcp.monitors.inputs import unwatched_message
 MOST_OVERLAPS = 1000  # each takes up to 10 kB, and this many are enough for a hint
 
 
-ALL_KEYS = object()
-
-
-class Silence(msgspec.Struct):
-    """The longest run of predictions without an outcome."""
-
-    last_heard: int = 0
-    longest: int = 0
-    latest_seq: int = -1
-
-    def hear(self, predictions: int, seq: int) -> None:
-        self.longest = max(self.longest, predictions - self.last_heard)
-        self.last_heard, self.latest_seq = predictions, max(self.latest_seq, seq)
+# More rows than this, and than this share, with one id and other values show that the field is no event's id.
+REUSED_IDS, REUSED_SHARE = 10, 0.01
 
 
 class Summary:
@@ -55,8 +46,6 @@ class Summary:
         self.losses: Counter[str] = Counter()
         self._open: dict[str, str] = {}  # each incident's kind
         self._labelling = Labelling()
-        self._silenced: set[object] = set()  # the keys whose labels were seen to stop
-        self._silences: dict[object, Silence] = defaultdict(Silence)
         self._unwatched: set[str] = set()
         self._unmatched = self._steps_back = 0
         self._times: dict[str | None, datetime] = {}
@@ -66,24 +55,22 @@ class Summary:
 
     def add(self, outputs: list[Output]) -> None:
         keys, classifies = self._keys, self.settings.classifies
-        labelling, silences = self._labelling, self._silences
+        labelling = self._labelling
         unthinned = self.settings.monitor.stride == 1
         for output in outputs:
             event: Any = output.event
             if output.channel == PREDICTIONS:
                 keys[event.key].predictions += 1
-                if labelling.predictions == labelling.next_pick and output.prediction:
-                    labelling.pick(event.key, event.seq, traits_of(output.prediction), labelled=False)
+                if labelling.predictions == labelling.next_pick and (issued := output.prediction):
+                    labelling.pick(event.key, event.seq, issued.category, traits_of(issued), labelled=False)
                 labelling.predictions += 1
                 if event.time:
                     self._steps_back += event.time < self._times.get(event.key, event.time)
                     self._times[event.key] = event.time
             elif output.channel == OUTCOMES and (outcome := output.outcome) is not None:
                 keys[event.key].add(outcome, classifies)
-                silences[event.key].hear(keys[event.key].predictions, event.seq)
-                silences[ALL_KEYS].hear(labelling.predictions, 0)
                 if picked := labelling.sample.get((event.key, event.seq)):
-                    labelling.sample[event.key, event.seq] = picked[0], True
+                    labelling.label(picked)
                 if classifies:
                     labelling.count_class(outcome.y)
                 if self._binary:
@@ -107,8 +94,6 @@ class Summary:
                 if SEVERITIES.index(event.severity) > SEVERITIES.index(first.severity):  # as `bias` can be
                     self.first_alerts[event.kind] = event
                 self._open[event.incident] = event.kind
-                if event.cause == STOPPED:
-                    self._silenced.add(ALL_KEYS if event.scope == "fleet" else event.key)
             else:
                 self._open.pop(event.incident, None)
 
@@ -118,12 +103,10 @@ class Summary:
         labelling = self._labelling
         while (row := labelling.next_pick - labelling.predictions) < len(columns.ids):
             labelling.pick(
-                columns.keys[row], int(columns.seqs[row]), (columns.points[row], 0.0), labelled=True
+                columns.keys[row], int(columns.seqs[row]), None, (columns.points[row], 0.0), labelled=True
             )
-        self._hear(ALL_KEYS, labelling.predictions, len(columns.ids), 0)
         labelling.predictions += len(columns.ids)
         for key, rows in columns.rows.items():
-            self._hear(key, self._keys[key].predictions, len(rows), int(columns.seqs[rows[-1]]))
             self._keys[key].add_columns(columns, rows)
             if len(errors := residuals[rows[~columns.warming_up[rows]]]) and self._measures_overlap(
                 key, None
@@ -132,10 +115,6 @@ class Summary:
             if columns.times and (times := list(filter(None, map(columns.times.__getitem__, rows.tolist())))):
                 self._steps_back += sum(map(operator.lt, times, [self._times.get(key, times[0]), *times]))
                 self._times[key] = times[-1]
-
-    def _hear(self, key: object, before: int, count: int, seq: int) -> None:
-        self._silences[key].hear(before + 1, seq)
-        self._silences[key].last_heard = before + count
 
     def _measures_overlap(self, key: str | None, category: Any) -> bool:
         return len(self._overlaps) < MOST_OVERLAPS or (key, category) in self._overlaps
@@ -186,26 +165,38 @@ class Summary:
                 for key, tally in (keys if self.settings.fields.key else [])
             ],
         }
-        return judge(figures, self._blindness(total), self.first_alerts, set(self._open.values())) | figures
+        return judge(figures, self._blindness(), self.first_alerts, set(self._open.values())) | figures
 
-    def _blindness(self, total: Tally) -> Blindness:
-        def longest(key: object, predictions: int) -> int:
-            silence = self._silences.get(key) or Silence()
-            return max(silence.longest, predictions - silence.last_heard)
-
-        settings, losses = self.settings, self.losses
-        silent = sum(longest(key, self._keys[key].predictions) for key in self._keys if key in self._silenced)
-        latest = {key: self._silences[key].latest_seq for key in self._keys.keys() & self._silences.keys()}
-        given_up = self.counters["not_held"] * (settings.labels.default is not None)
+    def _blindness(self) -> Blindness:
+        given_up = self.counters["not_held"] * (self.settings.labels.default is not None)
         return Blindness(
-            settings,
-            losses["record"],
-            losses["label"] + given_up,
+            self.settings,
+            self.losses["record"],
+            self.losses["label"] + given_up,
             self._unmatched,
-            max(silent, longest(ALL_KEYS, total.predictions) * (ALL_KEYS in self._silenced)),
-            self._labelling.selection(latest),
+            self._labelling.unlabelled(),
             list(self._labelling.classes),
+            list(self.misfits()),
         )
+
+    def misfits(self) -> Iterator[str]:
+        """Rejections that show the settings not to fit the log."""
+        settings, first, labelled = self.settings, self.first_rejections, self._labelling.classes.total()
+        reused, unknown = self.counters["ids_reused"], self.rejections["unknown_class"]
+        if settings.fields.id is None and reused >= max(REUSED_IDS, REUSED_SHARE * self.records):
+            yield (
+                f'the field "id" was taken to name each event, but {reused:,} rows differ from an earlier one with '
+                'their id. To use them all, pass --set "fields.id=[]", or name the right field with --id. To drop '
+                "them, pass --id id"
+            )
+        if "unmatched_class" in first:
+            yield first["unmatched_class"].message
+        if unknown > max(MOST_DOUBTS, material_share(settings.conformal.levels) * (labelled + unknown)):
+            yield f"{unknown:,} labels were rejected: {first['unknown_class'].message}"
+
+    @property
+    def na_labels(self) -> int:
+        return self._labelling.classes["NA"]
 
     def _warnings(self) -> list[str]:
         backwards = (

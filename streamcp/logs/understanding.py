@@ -46,7 +46,7 @@ class Understanding:
                     if not self._reader.values.is_missing(flat[source]):
                         values.append(as_text(flat[source])[:100])
 
-    def take_types(self, keys: Iterable[dict[str, int]]) -> None:
+    def take_types(self, keys: Iterable[dict[str, float]]) -> None:
         """From each key, the leads of its `FeatureTypes`."""
         for leads in keys:
             for name, lead in leads.items():

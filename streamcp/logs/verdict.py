@@ -10,6 +10,7 @@ from scipy.special import bdtrc
 from streamcp.engine import Settings
 from streamcp.engine.gaps.monitor import material_share, one_class_message
 from streamcp.engine.gaps.selection import PLAINLY, selection_message
+from streamcp.logs.labelling import SIGNIFICANCE, Unlabelled
 from streamcp.monitors.alerts import Alert, percent
 
 HEADLINES = {
@@ -20,9 +21,7 @@ HEADLINES = {
     "not_judged": "The promise cannot be judged.",
 }
 FAILING = ("broken", "not_judged")
-SIGNIFICANCE = 0.001
-# A log that is cut from a stream starts with labels that have no example, and ends with examples that have no label.
-UNMATCHED_SHARE, SILENT_SHARE = 0.1, 0.25
+SILENT_SHARE = 0.1  # of predictions; real sensors are down for a hundredth of their time at a stretch
 # Half of what makes an alert, since a whole log is looked at once, and one cohort after another many times.
 SELECTION = PLAINLY / 2
 
@@ -36,10 +35,9 @@ class Blindness(Struct):
     """In inline mode, with their rows."""
     unmatched: int
     """Labels that still wait for an example."""
-    silent: int
-    """Predictions made while labels had stopped."""
-    selection: float
+    unlabelled: Unlabelled
     classes: list[str]
+    misfits: list[str]
 
 
 def judge(
@@ -84,24 +82,28 @@ def chance_of_misses(part: dict[str, Any]) -> float:
 def _blind(figures: dict[str, Any], blindness: Blindness) -> Iterator[str]:
     settings, labelled, predictions = blindness.settings, figures["labelled"], figures["predictions"]
     material, lost = material_share(settings.conformal.levels), blindness.lost_records + blindness.lost_labels
+    unlabelled = blindness.unlabelled
+    yield from (f"The settings do not fit the log: {misfit}." for misfit in blindness.misfits)
     causes = ", ".join(figures["rejected_by_reason"]) or "labels.max_pending"
     if (share := min(1.0, lost / max(1, figures["records"]))) >= material:
         yield f"{percent(share)} of the records were rejected or lost ({causes}), and all could be misses."
     elif (share := blindness.lost_labels / max(1, labelled + blindness.lost_labels)) >= material:
         yield f"{percent(share)} of the labels were rejected or lost ({causes}), and all could be misses."
-    if (
-        share := blindness.unmatched / max(1, labelled + blindness.unmatched)
-    ) >= UNMATCHED_SHARE and predictions:
+    # A log that is cut from a stream starts with labels that have no example, and leaves no prediction short of one.
+    unmatched = min(blindness.unmatched, unlabelled.share * predictions if labelled else predictions)
+    if (share := unmatched / max(1, labelled + unmatched)) >= material:
         yield f"{percent(share)} of the labels found no prediction. Check that they spell ids and keys as examples do."
     if not figures["scored"]:
         yield _nothing_scored(figures, settings)
         return
     if len(blindness.classes) == 1:
         yield one_class_message(labelled, blindness.classes[0])
-    if blindness.selection >= SELECTION:
-        yield selection_message(min(1.0, labelled / max(1, predictions)))
-    if (share := blindness.silent / max(1, predictions)) >= SILENT_SHARE:
-        yield f"Labels stopped coming for {percent(min(1.0, share))} of the predictions."
+    if unlabelled.selection >= SELECTION:
+        yield selection_message(1 - unlabelled.share)
+    if unlabelled.longest_run >= SILENT_SHARE:
+        yield f"Labels stopped coming for {percent(unlabelled.longest_run)} of the predictions."
+    if unlabelled.whole_groups >= SILENT_SHARE:
+        yield "Whole keys or categories never got a label, and far more of them than chance explains."
 
 
 def _nothing_scored(figures: dict[str, Any], settings: Settings) -> str:
@@ -149,6 +151,10 @@ def _cautions(figures: dict[str, Any], blindness: Blindness, first_alerts: dict[
         yield "Most labels were for regions that were still warming up."
     if lost := blindness.lost_records + blindness.lost_labels:
         yield f"{counted(lost, 'record')} could not be used."
+    if blindness.unmatched:
+        yield f"{counted(blindness.unmatched, 'label')} found no prediction."
+    if blindness.unlabelled.whole_groups:
+        yield "Some keys or categories never got a label."
     kinds = [kind for kind, alert in first_alerts.items() if alert.severity == "warning"]
     if kinds:
         yield f"The monitors warned of {', '.join(kinds)}."

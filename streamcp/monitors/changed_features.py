@@ -25,7 +25,7 @@ def changed_features(sample: Sample, since: int, suspect: int | None = None) -> 
         if change or column == suspect:
             change = change or ("distribution" if texts is None else "mix")
             if texts is None:
-                sides = [_typical(old), _typical(new)]
+                sides = [_typical(side, is_within(name, sample.quotable)) for side in (old, new)]
             else:
                 sides = _shares(old, new, texts, is_within(name, sample.quotable))
             divergence = rounded(total_variation(old, new, ordered=texts is None)[0])
@@ -57,9 +57,13 @@ def _text_change(old: Array, new: Array, level: float) -> str | None:
     )
 
 
-def _typical(values: Array) -> float | None:
+def _typical(values: Array, quotable: bool) -> float | None:
     present = values[np.isfinite(values)]
-    return float(f"{np.median(present):.10g}") if 2 * len(present) > len(values) else None
+    if 2 * len(present) <= len(values):
+        return None
+    median = float(np.median(present))
+    # A long number may be an account's or a telephone's.
+    return float(f"{median:.10g}") if quotable or abs(median) < 1e6 else rounded(median)
 
 
 def _shares(old: Array, new: Array, texts: dict[str, float], quotable: bool) -> list[Any]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamcp.logs.verdict import SIGNIFICANCE, chance_of_misses
+from streamcp.logs.labelling import SIGNIFICANCE
+from streamcp.logs.verdict import chance_of_misses
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
 from streamcp.report.series import when

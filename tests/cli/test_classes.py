@@ -84,3 +84,20 @@ def test_na_is_a_class_among_names_even_if_it_comes_first(replay, mode, classes,
     options = {"inline": (), "delay": ("--delay", 2), "joined": JOINED}[mode]
     run = replay(lines(rows), "--target", "y", "--task", "classification", *options)
     assert [run.summary[name] for name in ("predictions", "labelled", "rejected")] == [90, labelled, 0]
+
+
+def test_a_model_that_collapses_onto_a_class_that_never_comes_is_scored_and_pages(replay):
+    rows = [({"a": 1 - p, "b": p, "other": 0}, "ab"[y]) for p, y in PAIRS]
+    rows += [({"a": 0, "b": 0, "other": 1}, y) for _, y in rows[:25]]
+    run = replay(lines({"p": p, "y": y} for p, y in rows), *CLASSES)
+    assert (run.summary["labelled"], run.summary["verdict"]) == (225, "broken")
+
+
+@pytest.mark.parametrize("listed", [1, 3])
+def test_a_model_may_list_only_its_likeliest_classes(replay, listed):
+    rng = Random(0)
+    rows = [
+        {"p": dict.fromkeys(rng.sample(range(40), listed), 0.2), "y": rng.randrange(1, 40)}
+        for _ in range(500)
+    ]
+    assert replay(lines(rows), *CLASSES).summary["labelled"] == 500

@@ -133,3 +133,20 @@ def test_a_closed_standard_output_exits_141():
     )
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"data": {"user": {"card": CARD}}},
+        {"user": [{"card": CARD}, {"card": CARD}]},
+        {"user": f' {{"card": "{CARD}"'},
+        {"p": {"score": 1, "card": CARD}},
+        {"user": {"card": 1, "Card": CARD}},
+    ],
+    ids=str,
+)
+def test_a_record_of_another_shape_is_rejected_without_its_ignored_field(replay, shape):
+    good = {"user": {"card": CARD}, "p": 0, "y": 1}
+    run = replay(lines([*[good] * 9, {"y": 1} | shape]), *SERVED, "--ignore", "user.card")
+    assert run.summary["rejected"] == 1 and CARD not in written(run)

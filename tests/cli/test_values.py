@@ -1,6 +1,7 @@
 """A log gives what its plain copy gives, or is refused with the setting that settles it."""
 
 import json
+from datetime import date, timedelta
 from pathlib import Path
 from random import Random
 
@@ -56,7 +57,7 @@ def test_a_stray_first_value_does_not_make_a_category(replay, model):
     run = replay(lines([{"x": "unknown", "y": 0}, *ROWS]), *TARGET, "--model", model)
     width = plain(replay, [{"y": 0}, *ROWS], "--model", model).summary["levels"][0]["mean_size"]
     assert run.summary["levels"][0]["mean_size"] < 1.25 * width
-    assert run.summary["fields"][0]["type"] == "number"
+    assert (run.summary["fields"][0]["type"], run.summary["labelled"]) == ("number", 301)
 
 
 def test_text_among_numbers_costs_no_row_and_shows_as_drift(replay):
@@ -130,3 +131,23 @@ def test_a_resumed_replay_gives_each_row_its_own_label(replay):
     run = replay(table("p,y", rows[100:]), *options, "--load-state", "half.state")
     expected = [(str(n), y) for n, (p, y) in enumerate(rows) if n >= 100 and p == 0 and y != ""]
     assert [(outcome["id"], outcome["y"]) for outcome in run.events("outcomes")] == expected
+
+
+def test_grades_with_a_text_among_them_stay_categories(replay):
+    rng = Random(0)
+    rows = [("5+", 0), *((rng.choice([1, 2, 3, 4, "5+"]), 0) for _ in range(300))]
+    assert replay(table("x,y", rows), *TARGET).summary["fields"][0]["type"] == "category"
+
+
+def test_a_code_among_three_decimals_is_no_sign_of_thousands(replay):
+    assert (
+        replay(table("p,y", [(0, -999), *((0, f"{1 + n / 100:.3f}") for n in range(50))]), *SERVED).status
+        == 0
+    )
+
+
+@pytest.mark.parametrize("format", ["%y/%m/%d", "%d%m%Y", "%Y%j"])
+def test_dates_that_would_be_misread_are_not_sorted(replay, format):
+    days = [(date(2025, 1, 1) + timedelta(n)).strftime(format) for n in range(200)]
+    run = replay(table("t,p,y", [(day, 0, 1) for day in days]), *SERVED, "--time", "t")
+    assert run.status == 2 and "log.time_format" in run.err

@@ -63,7 +63,7 @@ def test_nothing_scored_is_not_judged(replay, rows):
 
 @pytest.mark.parametrize(("period", "name"), [(10, "not_judged"), (500, "kept_with_warnings")])
 def test_rejections_count_by_their_share(replay, period, name):
-    rows = [(p, y if n % period else "oops") for n, (p, y) in enumerate(noisy(1000))]
+    rows = [(p, y if n % period else "#DIV/0!") for n, (p, y) in enumerate(noisy(1000))]
     run = replay(table("p,y", rows), *SERVED, *STRICT)
     assert verdict(run) == name and "rejected as not_a_number" in Path("out/report.html").read_text()
 
@@ -76,9 +76,13 @@ def test_sparse_labels_that_are_rejected_count_among_labels(replay):
 
 
 def test_repeats_and_deletes_hide_nothing(replay):
-    rows = [{"id": n, "p": p, "y": y, "__deleted": "false"} for n, (p, y) in enumerate(noisy(300))]
+    rows = [
+        {"id": n, "p": p, "y": y, "offset": 1, "__deleted": "false"} for n, (p, y) in enumerate(noisy(300))
+    ]
     run = replay(
-        lines(copy for row in rows for copy in (row, row, row | {"__deleted": "true"})), *SERVED, *STRICT
+        lines(copy for row in rows for copy in (row, row | {"offset": 0}, row | {"__deleted": "true"})),
+        *SERVED,
+        *STRICT,
     )
     assert (verdict(run), run.summary["rejected_by_reason"]) == ("kept", {"duplicate": 300, "no_row": 300})
 
@@ -116,10 +120,25 @@ def test_a_false_that_is_left_out_is_not_judged_until_it_is_declared(replay):
     assert filled.events("outcomes") == replay(lines(whole), *CLASSES, out="whole").events("outcomes")
 
 
-def test_labels_that_stop_are_not_judged(replay):
-    rows = [(p, y if n < 1000 else "") for n, (p, y) in enumerate(noisy(2000))]
+@pytest.mark.parametrize("count", [100, 2000])
+def test_labels_that_stop_are_not_judged(replay, count):
+    rows = [(p, y if 2 * n < count else "") for n, (p, y) in enumerate(noisy(count))]
     run = replay(table("p,y", rows), *SERVED, *STRICT)
     assert verdict(run) == "not_judged" and "stopped coming for 50%" in reasons(run)
+
+
+@pytest.mark.parametrize("split", [("--key", "k"), ("--set", "conformal.mondrian=k")])
+def test_whole_groups_without_labels_are_not_judged(replay, split):
+    rows = [(n % 50, p, "" if n % 5 else y) for n, (p, y) in enumerate(noisy(2000))]
+    run = replay(table("k,p,y", rows), *SERVED, *split, *STRICT)
+    assert verdict(run) == "not_judged" and "never got a label" in reasons(run)
+
+
+def test_labels_that_catch_up_are_judged(replay):
+    labels = [{"id": n, "y": y} for n, (_, y) in enumerate(noisy(1000))]
+    records = [record for n in range(1000) for record in ({"id": n, "p": 0}, *labels[n : min(n + 1, 100)])]
+    run = replay(lines(records + labels[100:]), *SERVED, *JOINED)
+    assert run.summary["verdict"] == "kept_with_warnings"
 
 
 def test_labels_under_other_ids_are_not_judged(replay):

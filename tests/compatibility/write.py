@@ -27,7 +27,7 @@ from tests.compatibility.surface import surface
 from tests.engine import scenarios
 
 # To keep the files small, a scenario gives the first records of one key. This one gives all of all its keys.
-WHOLE, FIRST_RECORDS = "linear-joined", 120
+WHOLE, FIRST_RECORDS = "linear-joined", 105
 KEYED = {"target": "y", "key": "region", "time": "at", "features": ["a"]}
 EXACT = [
     {"class": "RidgeRegressor"},

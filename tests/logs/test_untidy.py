@@ -9,7 +9,7 @@ from streamcp.engine import Record, Refused, Settings
 from streamcp.engine.reading import Reader
 from streamcp.engine.values import as_text
 from streamcp.logs import csv_rows
-from streamcp.logs.dates import with_iso_times
+from streamcp.logs.dates import LogTimes
 from streamcp.logs.decoding import SAMPLE_BYTES
 from tests.support.data import data_file
 
@@ -119,7 +119,7 @@ def times(*values, **log):
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}, "log": log})
     rows = [Record(str(at), {"t": value}) for at, value in enumerate(values)]
     read = [
-        None if row.problem else Reader(settings).read(row).time for row in with_iso_times(rows, settings)
+        None if row.problem else Reader(settings).read(row).time for row in LogTimes(settings).rewritten(rows)
     ]
     return [time and time.isoformat().removesuffix("+00:00").removesuffix("T00:00:00") for time in read]
 
@@ -149,9 +149,8 @@ def test_dates_that_fit_both_orders_need_the_setting():
 
 def test_the_label_time_of_json_is_rewritten_too():
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}})
-    (record,) = with_iso_times(
-        [Record("0", raw=b'{"t": 1, "end": {"at": "13/02/2020"}}')], settings, ["end.at"]
-    )
+    row = Record("0", raw=b'{"t": 1, "end": {"at": "13/02/2020"}}')
+    (record,) = LogTimes(settings, ["end.at"]).rewritten([row])
     assert record.value == {"t": "1970-01-01T00:00:01+00:00", "end.at": "2020-02-13T00:00:00+00:00"}
 
 

@@ -139,7 +139,8 @@ class GapMonitor(Struct):
 def one_class_message(labels: int, name: str) -> str:
     return (
         f'All {labels:,} labels are "{name:.60}", so the error rate is that of one class. If records leave the other '
-        "out, give its value in fields.absent; if silence means the other, set labels.wait and labels.default."
+        "out, give its value in fields.absent; if silence means the other, set labels.wait and labels.default; "
+        "if it is called NA, say so in model.negative."
     )
 
 
