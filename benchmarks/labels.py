@@ -20,7 +20,7 @@ from streamcp.cli.config import load_settings
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.context import Context
 from streamcp.engine.events import ALERTS, OUTCOMES, REJECTED, Output
-from streamcp.engine.streams import Streams
+from streamcp.engine.keys import Keys
 
 CONSUMERS = Path(__file__).resolve().parents[1] / "consumers"
 MILLION = 1_000_000
@@ -126,7 +126,7 @@ def cost_of_waiting(pending: int, seed: int) -> tuple[int, float, float]:
     """The number held, peak resident megabytes, and state bytes for each further event."""
     # A week of payments is pending, so each further one settles an old one. 2% more allows for chance.
     settings = settings_of("fraud", f"labels.max_pending={2 * MILLION}")
-    streams = Streams(Context(settings, secret=None))
+    streams = Keys(Context(settings, secret=None))
     events = fraud.events(10 * MILLION, per_day=math.ceil(pending / 7 * 1.02), seed=seed)
     records = (Record(str(position), value) for position, value in enumerate(events))
 

@@ -15,7 +15,7 @@ from benchmarks.regions import UNSCORED, adaptive, coverage, judge, predict, rol
 from benchmarks.streams import HELD_OUT, PRICE_MOVES, STREAMS, require_files
 from streamcp import ClassificationCalibrator
 from streamcp.conformal.compiled import Array
-from streamcp.engine.models.linear import LinearClassifier
+from streamcp.engine.predictors.linear import LinearClassifier
 
 EPSILONS, DELAYS = (0.1, 0.01), (0, 100)
 WINDOW = 1000

@@ -9,7 +9,7 @@ from river import stats
 from benchmarks.streams import HELD_OUT, STREAMS, Stream, require_files
 from streamcp import RegressionCalibrator
 from streamcp.conformal.compiled import Array
-from streamcp.engine.models.linear import LinearRegressor
+from streamcp.engine.predictors.linear import LinearRegressor
 
 EPSILON = 0.1
 UNSCORED = 300

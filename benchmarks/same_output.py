@@ -38,7 +38,7 @@ CLASS_PREDICTORS = [
     f"--target side --features a,b --model {MODELS}:binary --set conformal.score=log",
     "--target grade --features a --model knn --set model.window=60",
 ]
-JOINED = "--set labels.mode=joined --time at"
+JOINED = "--set labels.mode=joined --id id --time at"
 ARRIVALS = [
     "tidy.csv --ignore id,key,at,y,side,grade --set fields.id=[]",
     "untidy.csv --key key --time at --set fields.model_version=build",

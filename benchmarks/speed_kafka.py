@@ -22,7 +22,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.speed import FEATURES, ONE_THREAD, STREAMCP, header, parse, row, spread, stream, verdict
-from streamcp.engine.sections import seconds
+from streamcp.settings.sections import seconds
 from tests.support.broker import any_broker
 from tests.support.pipeline import Pipeline, Worker
 

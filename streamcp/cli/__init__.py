@@ -66,7 +66,7 @@ def _run(argv: list[str]) -> int:
     except SystemExit as done:
         return int(done.code or 0)
 
-    from streamcp.engine.errors import Refused, Stopped
+    from streamcp.errors import Refused, Stopped
 
     # Events make many short-lived objects and no cycles, so the default rate of collection only costs time.
     gc.set_threshold(100_000)
@@ -99,7 +99,7 @@ def _parser(argv: list[str]) -> argparse.ArgumentParser:
 
 
 def _complain(message: str, status: int) -> int:
-    from streamcp.engine.values import printable
+    from streamcp.text import printable
 
     print("streamcp:", printable(message), file=sys.stderr)
     return status

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 
 from streamcp.cli import ALERTED
-from streamcp.engine import Refused
-from streamcp.engine.values import printable
-from streamcp.logs.notes import first_alerts, notes
-from streamcp.logs.summary import Summary
-from streamcp.logs.verdict import FAILING, HEADLINES
+from streamcp.errors import Refused
 from streamcp.report.page import FILE_NAME
+from streamcp.summary.notes import first_alerts, notes
+from streamcp.summary.summary import Summary
+from streamcp.summary.verdict import FAILING, HEADLINES
+from streamcp.text import printable
 
 MOST_KEYS, MOST_NAMES = 10, 30
 _STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}

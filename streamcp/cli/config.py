@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from streamcp.engine.errors import Refused
-from streamcp.engine.settings import Settings
+from streamcp.errors import Refused
+from streamcp.settings import Settings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _ASSIGNMENT = re.compile(r"\s*([\w.\- \"]+?)\s*=(.*)", re.DOTALL)

@@ -17,16 +17,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from streamcp.kafka.feed import feed
-    from streamcp.kafka.link import connect
+    from streamcp.kafka.cluster import connect
+    from streamcp.kafka.commands.feed import feed
 
     settings = load_settings(args.config, args.set, log_overrides(args))
     records = open_log(args, settings)
     if not records.is_piped:  # what would be refused halfway must not be half published
         deque(records, maxlen=0)
-    with connect(settings) as link:
-        counts = feed(link, records, rate=args.rate)
-    said = f"Published {counts.total():,} records to {' and '.join(link.topics.inputs)}."
+    with connect(settings) as cluster:
+        counts = feed(cluster, records, rate=args.rate)
+    said = f"Published {counts.total():,} records to {' and '.join(cluster.topics.inputs)}."
     if counts[True]:
         said += f" Of those, {counts[True]:,} are labels."
     if counts[True] and not counts[False]:

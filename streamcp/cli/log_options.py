@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from streamcp.engine import Refused, Settings
-from streamcp.logs.log import Log
+from streamcp.errors import Refused
+from streamcp.replays.log import Log
+from streamcp.settings import Settings
 
 
 def add_log_options(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
-from streamcp.logs.summary import Summary
+from streamcp.summary.summary import Summary
 
 Batch = TypeVar("Batch")
 

@@ -10,12 +10,11 @@ from streamcp.cli import state_file
 from streamcp.cli.config import add_set_option, load_settings
 from streamcp.cli.log_options import add_log_options, log_overrides, open_log
 from streamcp.cli.short_forms import add_short_forms, short_form_settings
-from streamcp.engine import Refused
+from streamcp.errors import Refused
 
 if TYPE_CHECKING:
-    from streamcp.engine import Engine
-    from streamcp.logs.replays import Outputs, Replay
-    from streamcp.logs.summary import Summary
+    from streamcp.replays.replay import Outputs, Replay
+    from streamcp.summary.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,24 +55,24 @@ def main(args: argparse.Namespace) -> int:
     # These load the compiler, which --help and a misspelt field need not wait for.
     from streamcp.cli.conclusion import conclude
     from streamcp.cli.progress import with_progress
-    from streamcp.logs.replays import LogReplay
-    from streamcp.logs.results import claimed, write_results
-    from streamcp.logs.summary import Summary
+    from streamcp.replays.replay import LogReplay
+    from streamcp.replays.results import claimed, write_results
     from streamcp.report.collector import Collector
     from streamcp.report.page import FILE_NAME, render
+    from streamcp.summary.summary import Summary
 
     summary = Summary(settings)
     with ExitStack() as stack:
         stack.enter_context(claimed(args.out, args.overwrite))
         replay: Replay
         if log is None:
-            from streamcp.kafka.history import History
-            from streamcp.kafka.link import connect
+            from streamcp.kafka.cluster import connect
+            from streamcp.kafka.commands.history import History
 
             replay = History(stack.enter_context(connect(settings)), state)
         else:
             replay = LogReplay(log, settings, state)
-        collector = Collector(settings, lambda key: _evidence(replay.engine, key))
+        collector = Collector(settings, lambda key: replay.engine.keys.evidence(key))
         source = ", ".join(Path(path).name for path in args.logs) or f"Kafka ({settings.name})"
         outputs = _outputs(replay, summary, keep_state=bool(args.save_state))
         watched = with_progress(collector.watching(outputs), summary, lambda: replay.share_done)
@@ -94,9 +93,6 @@ def _require_apart(state: Path, out: Path) -> None:
 def _outputs(replay: "Replay", summary: "Summary", keep_state: bool) -> Iterator["Outputs"]:
     yield from replay.outputs(summary)
     if not keep_state:
-        replay.engine._streams.members.clear()  # with many keys, the summary and report need the room
-
-
-def _evidence(engine: "Engine", key: str | None) -> dict[str, float]:
-    stream = engine._streams.members.get(key)  # an idle key may have been dropped
-    return stream.monitor.evidence() if stream else {}
+        replay.engine.keys.drop(
+            replay.engine.keys.names
+        )  # with many keys, the summary and report need the room

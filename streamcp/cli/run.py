@@ -9,8 +9,9 @@ from pathlib import Path
 
 from streamcp.cli import FAILED, REFUSED
 from streamcp.cli.config import add_set_option, load_settings
-from streamcp.engine import Refused, Settings, Stopped
+from streamcp.errors import Refused, Stopped
 from streamcp.ops.logging_format import start_logging
+from streamcp.settings import Settings
 
 log = logging.getLogger("streamcp")
 

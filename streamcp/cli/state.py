@@ -9,10 +9,10 @@ import msgspec
 
 from streamcp.cli import state_file
 from streamcp.cli.config import add_set_option, load_settings
-from streamcp.engine import Refused
+from streamcp.errors import Refused
 
 if TYPE_CHECKING:
-    from streamcp.kafka.link import Link
+    from streamcp.kafka.cluster import Cluster
 
 _ACTIONS = {
     "inspect": "describe the stored state, or a state file, as JSON; loads no pickle",
@@ -52,9 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from streamcp.engine.description import describe_keys
-    from streamcp.engine.snapshot import MAGIC, Snapshot
-    from streamcp.kafka.link import connect
+    from streamcp.engine.state.description import describe_keys
+    from streamcp.engine.state.snapshot import MAGIC, Snapshot
+    from streamcp.kafka.cluster import connect
 
     if args.action == "sign":
         return _sign(args.file)
@@ -63,14 +63,14 @@ def main(args: argparse.Namespace) -> int:
         return _print({"settings": snapshot.settings, "keys": describe_keys(snapshot.keys)})
     if args.action == "reset":
         _check_reset(args)
-    with connect(load_settings(args.config, args.set)) as link:
+    with connect(load_settings(args.config, args.set)) as cluster:
         return {"inspect": _inspect, "export": _export, "import": _import, "reset": _reset}[args.action](
-            link, args
+            cluster, args
         )
 
 
 def _sign(path: Path) -> int:
-    from streamcp.engine.snapshot import Snapshot, signed, state_key
+    from streamcp.engine.state.snapshot import Snapshot, signed, state_key
 
     if not (secret := state_key()):
         raise Refused("set STREAMCP_STATE_KEY to the secret that the file is to be loaded under")
@@ -81,13 +81,13 @@ def _sign(path: Path) -> int:
     return 0
 
 
-def _inspect(link: "Link", _: argparse.Namespace) -> int:
+def _inspect(cluster: "Cluster", _: argparse.Namespace) -> int:
     from streamcp.engine.controls import KEYS
-    from streamcp.engine.description import describe_keys
-    from streamcp.kafka.maintenance import stored_contents
+    from streamcp.engine.state.description import describe_keys
+    from streamcp.kafka.commands.maintenance import stored_contents
 
     described: dict[str, Any] = {"settings": None, "partitions": [], "keys": []}
-    for contents in stored_contents(link):
+    for contents in stored_contents(cluster):
         if cursor := contents.cursor:
             described["settings"], lane = cursor.shape, cursor.lanes[KEYS]
             inputs = {str(partition): offset for partition, offset in cursor.input_offsets.items()}
@@ -97,22 +97,22 @@ def _inspect(link: "Link", _: argparse.Namespace) -> int:
     return _print(described)
 
 
-def _export(link: "Link", args: argparse.Namespace) -> int:
-    from streamcp.engine.description import describe_keys
-    from streamcp.kafka.maintenance import export_state
+def _export(cluster: "Cluster", args: argparse.Namespace) -> int:
+    from streamcp.engine.state.description import describe_keys
+    from streamcp.kafka.commands.maintenance import export_state
 
     state_file.require_free(args.file, args.overwrite)
-    snapshot = export_state(link)
+    snapshot = export_state(cluster)
     state_file.write(args.file, snapshot.to_bytes())
     print(f"Exported {len(describe_keys(snapshot.keys)):,} keys to {args.file}.", file=sys.stderr)
     return 0
 
 
-def _import(link: "Link", args: argparse.Namespace) -> int:
-    from streamcp.kafka.maintenance import import_state
+def _import(cluster: "Cluster", args: argparse.Namespace) -> int:
+    from streamcp.kafka.commands.maintenance import import_state
 
-    count, incidents = import_state(link, state_file.read(args.file), args.replace)
-    print(f"Imported {count:,} keys into {link.topics.state}.", file=sys.stderr)
+    count, incidents = import_state(cluster, state_file.read(args.file), args.replace)
+    print(f"Imported {count:,} keys into {cluster.topics.state}.", file=sys.stderr)
     if incidents:
         print(
             f"{incidents:,} incidents were open when the file was saved. They stay open, and count in the metrics, "
@@ -130,22 +130,22 @@ def _check_reset(args: argparse.Namespace) -> None:
         raise Refused("say what to reset: --all, --model, --monitors, --accept-rebuilt or --offsets")
 
 
-def _reset(link: "Link", args: argparse.Namespace) -> int:
-    from streamcp.kafka.maintenance import reset_all, reset_some
+def _reset(cluster: "Cluster", args: argparse.Namespace) -> int:
+    from streamcp.kafka.commands.maintenance import reset_all, reset_some
 
     if not args.offsets:  # which may be given before the first run, to say where it starts
-        link.topics.find(link.admin, [link.topics.state])
+        cluster.topics.find(cluster.admin, [cluster.topics.state])
     if args.all and not args.key:
-        reset_all(link, args.offsets)
+        reset_all(cluster, args.offsets)
     else:
         keys = args.key and [key or None for key in args.key]
         reset_some(
-            link,
+            cluster,
             "key" if args.all else "model" if args.model else "monitors" if args.monitors else None,
             keys,
             args.offsets,
         )
-    print(f"Rewrote {link.topics.state}. The workers can start.", file=sys.stderr)
+    print(f"Rewrote {cluster.topics.state}. The workers can start.", file=sys.stderr)
     return 0
 
 

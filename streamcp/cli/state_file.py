@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from streamcp.engine import Refused
-from streamcp.engine.snapshot import MAGIC
+from streamcp.engine.state.snapshot import MAGIC
+from streamcp.errors import Refused
 
 
 def read(path: Path) -> bytes:

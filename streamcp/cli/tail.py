@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from streamcp.cli.config import add_set_option, load_settings
-from streamcp.kafka.link import connect
-from streamcp.kafka.tail import tail
+from streamcp.kafka.cluster import connect
+from streamcp.kafka.commands.tail import tail
 from streamcp.kafka.topics import OUTPUTS
 
 
@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    with connect(load_settings(args.config, args.set)) as link:
-        topic = link.topics.outputs[OUTPUTS.index(args.output)]
-        for messages in tail(link, topic, args.from_start or args.until_end, args.until_end):
+    with connect(load_settings(args.config, args.set)) as cluster:
+        topic = cluster.topics.outputs[OUTPUTS.index(args.output)]
+        for messages in tail(cluster, topic, args.from_start or args.until_end, args.until_end):
             sys.stdout.buffer.writelines([message.value + b"\n" for message in messages if message.value])
             sys.stdout.buffer.flush()
     return 0

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.records import Record
-from streamcp.engine.settings import Settings
+from streamcp.errors import Refused, Stopped
+from streamcp.records.record import Record
+from streamcp.settings import Settings
 
 if TYPE_CHECKING:
     from streamcp.engine.engine import Engine

@@ -16,23 +16,22 @@ from streamcp.conformal.compiled import Array
 from streamcp.engine.columns import Columns
 from streamcp.engine.context import Context
 from streamcp.engine.controls import Activity
-from streamcp.engine.engine import Engine
-from streamcp.engine.envelopes import MARKS
-from streamcp.engine.errors import Unusable
 from streamcp.engine.events import ALERTS, Output
 from streamcp.engine.features import AGREES
 from streamcp.engine.gaps.key import KEY_BLOCK
-from streamcp.engine.layout import Layout
-from streamcp.engine.reading import Reader, fingerprint
-from streamcp.engine.records import ANY, Record, parse_json
-from streamcp.engine.settings import Settings
-from streamcp.engine.stream import Stream
-from streamcp.engine.streams import REPORT_RECORDS, Streams
-from streamcp.engine.values import LARGEST
+from streamcp.engine.key_state import KeyState
+from streamcp.engine.keys import REPORT_RECORDS, Keys
+from streamcp.errors import Unusable
+from streamcp.records.envelopes import MARKS
+from streamcp.records.layout import Layout
+from streamcp.records.reader import Reader, fingerprint
+from streamcp.records.record import ANY, Record, parse_json
+from streamcp.records.values import LARGEST
+from streamcp.settings import Settings
 
 FEWEST_ROWS_PER_KEY = 8  # on average; with fewer, single calls are quicker
-Parts = dict[Stream, Array]
-"""Each key's stream, with its rows."""
+Parts = dict[KeyState, Array]
+"""Each key's state, with its rows."""
 
 
 def suits(settings: Settings) -> bool:
@@ -43,18 +42,17 @@ def suits(settings: Settings) -> bool:
     return linear and not (special or rewritten) and not settings.joined and settings.monitor.stride == 1
 
 
-def take(engine: Engine, records: Sequence[Record]) -> Columns | None:
+def take(stage: Keys, records: Sequence[Record]) -> Columns | None:
     """None, with nothing changed, if any record needs more than the plainest treatment."""
-    streams = engine._streams
-    reader, settings = streams.context.reader, streams.context.settings
+    reader, settings = stage.context.reader, stage.context.settings
     supplied = settings.prediction_name
     try:
-        rows, layout = _rows(streams.context, records)
+        rows, layout = _rows(stage.context, records)
         keys = _keys(reader, layout, rows)
-        parts = _parts(streams, keys)
+        parts = _parts(stage, keys)
         names = [name for name, _ in layout.features]
         input_names = [supplied, *names] if supplied else names
-        if not (_is_calm(streams) and all(_is_steady(stream, names, input_names) for stream in parts)):
+        if not (_is_calm(stage) and all(_is_steady(state, names, input_names) for state in parts)):
             return None
         sources = [layout.target, *[layout.prediction] * bool(supplied), *(at for _, at in layout.features)]
         table = _numbers(rows, sources, reader.values.missing_numbers)
@@ -65,37 +63,36 @@ def take(engine: Engine, records: Sequence[Record]) -> Columns | None:
         return None
 
     columns, alerts = Columns.unfilled(ids, keys, times, table[:, 0], settings.conformal.levels), []
-    for (stream, at), own_points in zip(parts.items(), points, strict=True):
-        batch = attrgetter("calibrator")(stream.forecaster)._run(own_points, table[at, 0], 0, stream.seq)
-        columns.fill(stream.key, at, own_points, batch)
-        for alert in stream.monitor.run_with_inputs(batch, input_names, table[at, 1:]):
-            row = at[alert.seq - stream.seq]
-            alerts.append((row, structs.replace(alert, key=stream.key, time=times[row] if times else None)))
-        stream.seq += len(at)
-        stream.records += len(at)
-        stream.features.leads.update({name: stream.features.leads[name] + AGREES * len(at) for name in names})
-        for count in _blocks(len(at), stream.gaps.activity.records, KEY_BLOCK):
-            _note_labelled(stream.gaps.activity, count)
-            stream.gaps.taken(count, stream.seq)
+    for (state, at), own_points in zip(parts.items(), points, strict=True):
+        batch = attrgetter("calibrator")(state.predictor)._run(own_points, table[at, 0], 0, state.seq)
+        columns.fill(state.key, at, own_points, batch)
+        for alert in state.monitor.run_with_inputs(batch, input_names, table[at, 1:]):
+            row = at[alert.seq - state.seq]
+            alerts.append((row, structs.replace(alert, key=state.key, time=times[row] if times else None)))
+        state.seq += len(at)
+        state.records += len(at)
+        state.features.leads.update({name: state.features.leads[name] + AGREES * len(at) for name in names})
+        for count in _blocks(len(at), state.gaps.activity.records, KEY_BLOCK):
+            _note_labelled(state.gaps.activity, count)
+            state.gaps.taken(count, state.seq)
         for row in at.tolist() if layout.id else ():
-            stream.remember(ids[row], None, fingerprint(rows[row], layout))
-    for count in _blocks(len(records), streams.context.activity.records, REPORT_RECORDS):
-        _note_labelled(streams.context.activity, count)
-        streams.count_taken(count)
-    engine._pass_on([])
+            state.remember(ids[row], None, fingerprint(rows[row], layout))
+    for count in _blocks(len(records), stage.context.activity.records, REPORT_RECORDS):
+        _note_labelled(stage.context.activity, count)
+        stage.count_taken(count)
     columns.alerts = [Output(ALERTS, alert) for _, alert in sorted(alerts, key=itemgetter(0))]
     return columns
 
 
-def _is_calm(streams: Streams) -> bool:
-    counter, activity = streams.members.get(None), streams.context.activity
-    is_keyed = streams.context.settings.fields.key
+def _is_calm(stage: Keys) -> bool:
+    counter, activity = stage.members.get(None), stage.context.activity
+    is_keyed = stage.context.settings.fields.key
     return not is_keyed or (not activity.lost and (counter is None or counter.gaps.is_calm))
 
 
-def _is_steady(stream: Stream, names: list[str], input_names: list[str]) -> bool:
-    numeric = all(stream.features.leads.get(name, 0) > 0 for name in names)
-    return bool(stream.records) and numeric and stream.monitor.knows(input_names) and stream.gaps.is_calm
+def _is_steady(state: KeyState, names: list[str], input_names: list[str]) -> bool:
+    numeric = all(state.features.leads.get(name, 0) > 0 for name in names)
+    return bool(state.records) and numeric and state.monitor.knows(input_names) and state.gaps.is_calm
 
 
 def _blocks(count: int, filled: int, size: int) -> Iterator[int]:
@@ -122,21 +119,21 @@ def _keys(reader: Reader, layout: Layout, rows: list[dict[str, Any]]) -> list[st
     return list(map(names.__getitem__, spellings))
 
 
-def _parts(streams: Streams, keys: list[str | None]) -> Parts:
+def _parts(stage: Keys, keys: list[str | None]) -> Parts:
     """Raises KeyError for a new key."""
     places = {key: place for place, key in enumerate(dict.fromkeys(keys))}
     if len(places) * FEWEST_ROWS_PER_KEY > len(keys):
         raise ValueError("too many keys")
     if len(places) == 1:
-        return {streams.members[keys[0]]: np.arange(len(keys))}
+        return {stage.members[keys[0]]: np.arange(len(keys))}
     of_rows = np.fromiter(map(places.get, keys), np.int64, len(keys))
     rows = np.split(np.argsort(of_rows, kind="stable"), np.cumsum(np.bincount(of_rows))[:-1])
-    return {streams.members[key]: at for key, at in zip(places, rows, strict=True)}
+    return {stage.members[key]: at for key, at in zip(places, rows, strict=True)}
 
 
 def _predicted(parts: Parts, names: list[str], table: Array) -> list[Array]:
     """Every key's model learns its rows, or none does."""
-    models = [attrgetter("model")(stream.forecaster) for stream in parts]
+    models = [attrgetter("model")(state.predictor) for state in parts]
     trials = [
         model.try_run(names, table[at, 1:], table[at, 0])
         for model, at in zip(models, parts.values(), strict=True)
@@ -183,8 +180,8 @@ def _floats(cells: list[Any]) -> Array:
 
 def _ids(reader: Reader, layout: Layout, rows: list[dict[str, Any]], parts: Parts) -> list[str]:
     ids: list[Any] = [reader.name_in(row, layout.id) for row in rows]
-    for stream, at in parts.items():
+    for state, at in parts.items():
         own = {ids[row] for row in at.tolist()}
-        if None in own or len(own) < len(at) or any(map(stream.recent.__contains__, own)):
+        if None in own or len(own) < len(at) or any(map(state.recent.__contains__, own)):
             raise ValueError("an id is missing or repeated")
     return ids

@@ -1,18 +1,15 @@
 """What all of an engine's keys share. None of it decides a key's output."""
 
-from collections import Counter, deque
+from collections import Counter
 
 from streamcp.engine.controls import Activity
-from streamcp.engine.gaps.monitor import GapRules, material_share
-from streamcp.engine.reading import Reader
-from streamcp.engine.records import Record
-from streamcp.engine.sections import seconds
-from streamcp.engine.settings import Settings
+from streamcp.engine.gaps.monitor import GapRules
+from streamcp.monitors.unjudged import material_share
+from streamcp.records.reader import Reader
+from streamcp.records.record import Record
+from streamcp.settings import Settings
+from streamcp.settings.sections import seconds
 
-COUNTERS = (
-    *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
-    *("values_dropped", "ids_reused"),
-)
 # Predictions that may pass before a first label: where it should be in the record, and where it may be late or rare.
 FIRST_SILENCE_INLINE, FIRST_SILENCE = 500, 2000
 KEY_LOSSES = 0.5  # the share of one key's records at which it alerts by itself, beside the pipeline's alert
@@ -23,7 +20,7 @@ class Context:
         self.secret = secret
         self.counters: Counter[str] = Counter()
         # Records for a stage, each with its key set, which whoever drives the engine must pass on.
-        self.forwarded: deque[tuple[str, Record]] = deque()
+        self.forwarded: list[tuple[str, Record]] = []
         # When the records in hand entered the ordered log, in epoch seconds. A file has no such time.
         self.arrival: float | None = None
         self.activity = Activity()  # of all these keys, since it was last sent on

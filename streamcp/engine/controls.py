@@ -5,9 +5,9 @@ import zlib
 import msgspec
 from msgspec import Struct
 
-from streamcp.engine.records import CONTROL, Record
+from streamcp.records.record import CONTROL, Record
 
-# The two stages: the keys' own streams, and the directory that finds a label's key by its id.
+# The two stages: the keys' own keys, and the directory that finds a label's key by its id.
 KEYS, BY_ID = "keys", "by_id"
 BUCKETS = 32
 

@@ -1,19 +1,27 @@
 """A whole pipeline in one process."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import msgspec
 
-from streamcp.engine.clock import EventClock
-from streamcp.engine.compatibility import require_fit, shape_of
+import streamcp.engine.bulk as bulk
+from streamcp.engine.columns import Columns
 from streamcp.engine.context import Context
 from streamcp.engine.controls import KEYS, Activity, bucket_of
-from streamcp.engine.directory import Directory
 from streamcp.engine.events import Output
-from streamcp.engine.records import Record
-from streamcp.engine.settings import Settings
-from streamcp.engine.snapshot import Snapshot, state_key
-from streamcp.engine.streams import Streams
+from streamcp.engine.keys import Keys
+from streamcp.engine.labels.clock import EventClock
+from streamcp.engine.labels.id_index import IdIndex
+from streamcp.engine.state.snapshot import Snapshot, state_key
+from streamcp.records.record import Record
+from streamcp.settings import Settings
+from streamcp.settings.changes import require_fit, shape_of
+
+
+def new_stage(name: str, settings: Settings) -> Keys | IdIndex:
+    """One stage by itself, for a driver that passes on what it forwards."""
+    return (Keys if name == KEYS else IdIndex)(Context(settings, state_key()))
 
 
 class Engine:
@@ -21,6 +29,13 @@ class Engine:
 
     A key's events depend only on the settings and on that key's records, in order.
 
+    Parameters
+    ----------
+    settings
+        From `Settings.from_dict`.
+
+    Examples
+    --------
     >>> engine = Engine(Settings.from_dict({"fields": {"target": "fare"}}))
     >>> for output in engine.handle(Record("0", {"distance": 1.5, "fare": 7})):
     ...     print(output.to_json().decode())
@@ -30,8 +45,8 @@ class Engine:
 
     def __init__(self, settings: Settings) -> None:
         self._context = Context(settings, state_key())
-        self._streams = Streams(self._context)
-        self._directory = Directory(self._context)
+        self.keys = Keys(self._context)
+        self.by_id = IdIndex(self._context)
         self.rows = 0  # a log's rows are numbered on from here, so that no number is an id twice
 
     @property
@@ -41,18 +56,29 @@ class Engine:
 
     def handle(self, record: Record) -> list[Output]:
         out: list[Output] = []
-        self._streams.handle(record, out)
+        self.keys.handle(record, out)
         self._pass_on(out)
         return out
 
+    def handle_many(self, records: Sequence[Record]) -> list[Output] | Columns:
+        """The events of `handle` for each in turn, as columns where the records allow."""
+        if columns := self.takes_columns and bulk.take(self.keys, records):
+            self._pass_on([])
+            return columns
+        return [output for record in records for output in self.handle(record)]
+
+    @property
+    def takes_columns(self) -> bool:
+        return bulk.suits(self._context.settings)
+
     def _pass_on(self, out: list[Output]) -> None:
         while self._context.forwarded:
-            stage, record = self._context.forwarded.popleft()
-            (self._streams if stage == KEYS else self._directory).handle(record, out)
+            for stage, record in self.keys.take_forwarded():
+                (self.keys if stage == KEYS else self.by_id).handle(record, out)
 
     def snapshot(self) -> bytes:
-        keys, by_id = self._streams.save_all(), self._directory.save_all()
-        clock, activity = self._streams.clock.state(), msgspec.to_builtins(self._context.activity)
+        keys, by_id = self.keys.save_all(), self.by_id.save_all()
+        clock, activity = self.keys.clock.state(), msgspec.to_builtins(self._context.activity)
         return Snapshot(shape_of(self._context.settings), keys, by_id, clock, activity, self.rows).to_bytes()
 
     @classmethod
@@ -65,22 +91,22 @@ class Engine:
         require_fit(stored.settings, settings, "Use the settings that it was saved with")
         engine = cls(settings)
         for key, parts in stored.keys:
-            engine._streams.load(key, parts)
+            engine.keys.load(key, parts)
         for bucket, parts in stored.by_id:
-            engine._directory.load(bucket, parts)
-        engine._streams.clock = EventClock(*stored.clock)
+            engine.by_id.load(bucket, parts)
+        engine.keys.clock = EventClock(*stored.clock)
         engine._context.activity = msgspec.convert(stored.activity, Activity)
         engine.rows = engine._rows_in_use() if stored.rows is None else stored.rows
         # State from Kafka lacks the notices that were still on their way.
-        for key, stream in engine._streams.members.items():
-            for id in stream.join.pending.ids() if stream.join and settings.finds_keys_by_id else ():
-                engine._directory.bucket(bucket_of(id)).list_as_open(id, key)
+        for key, state in engine.keys.members.items():
+            for id in state.join.pending.ids() if state.join and settings.finds_keys_by_id else ():
+                engine.by_id.bucket(bucket_of(id)).list_as_open(id, key)
         return engine
 
     def _rows_in_use(self) -> int:
         """For state that does not say: past each row whose label still waits for an example of its number."""
-        joins = [stream.join for stream in self._streams.members.values() if stream.join]
-        labels = [(id, join.early.get(id)) for join in joins for id in join.early.ledger.ids()]
+        joins = [state.join for state in self.keys.members.values() if state.join]
+        labels = [(id, join.early.get(id)) for join in joins for id in join.early.store.ids()]
         return max(
             (int(id) + 1 for id, label in labels if label and label.position == id and id.isdecimal()),
             default=0,

@@ -9,9 +9,9 @@ from msgspec import UNSET, Struct, UnsetType
 
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.regions import Intervals, LabelSet
-from streamcp.engine.errors import Unusable
-from streamcp.engine.records import Record
+from streamcp.errors import Unusable
 from streamcp.monitors.alerts import Alert
+from streamcp.records.record import Record
 
 CHANNELS = ("predictions", "outcomes", "alerts", "rejected")
 PREDICTIONS, OUTCOMES, ALERTS, REJECTED = range(len(CHANNELS))
@@ -23,6 +23,10 @@ REASONS = (
     *("not_a_probability", "unknown_class", "unmatched_class"),
     *("missing_id", "missing_target", "missing_prediction"),
     *("duplicate", "late_label", "unmatched_label", "ambiguous_label", "model_error"),
+)
+COUNTERS = (
+    *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
+    *("values_dropped", "ids_reused"),
 )
 # With its escapes, this much of a rejected record still fits in a Kafka message of 8 MB.
 KEPT_BYTES = 1_048_576

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamcp.engine.errors import Unusable
-from streamcp.engine.numbers import spells_number
-from streamcp.engine.reading import Reading
-from streamcp.engine.values import NO_CATEGORY, NO_VALUE, Values, as_text
+from streamcp.errors import Unusable
+from streamcp.records.numbers import spells_number
+from streamcp.records.reader import Reading
+from streamcp.records.values import NO_CATEGORY, NO_VALUE, Values
+from streamcp.text import as_text
 
 # A value of a feature's own type counts double, so a column that is half and half does not flip to and fro.
 AGREES = 2

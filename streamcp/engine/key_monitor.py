@@ -4,10 +4,10 @@ from typing import Any
 
 from streamcp.conformal import Batch
 from streamcp.conformal.compiled import Array
-from streamcp.engine.settings import Settings
 from streamcp.monitors import Alert, ValidityMonitor
 from streamcp.monitors.alerts import resolved
-from streamcp.monitors.watch import Watch
+from streamcp.monitors.detectors.outcomes import OutcomeDetectors
+from streamcp.settings import Settings
 
 
 class KeyMonitor(ValidityMonitor):
@@ -51,7 +51,7 @@ class KeyMonitor(ValidityMonitor):
 
     def restore(self, state: Any) -> None:
         watches, inputs = state or ([], None)
-        self._watches = {watch.category: watch for watch in map(Watch.restore, watches)}
+        self._watches = {watch.category: watch for watch in map(OutcomeDetectors.restore, watches)}
         if inputs:
             self._new_inputs().restore(inputs)
         for watch in self._watches.values():

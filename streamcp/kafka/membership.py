@@ -5,15 +5,15 @@ import logging
 import threading
 import time
 
-from streamcp.kafka.link import Link
-from streamcp.kafka.transport import Grant, Unavailable
+from streamcp.kafka.client.transport import Grant, Unavailable
+from streamcp.kafka.cluster import Cluster
 
 log = logging.getLogger("streamcp")
 
 
 class Membership:
-    def __init__(self, link: Link, topic: str | None = None) -> None:
-        self._group = link.transport.group(link.topics.group, topic or link.topics.log)
+    def __init__(self, cluster: Cluster, topic: str | None = None) -> None:
+        self._group = cluster.transport.group(cluster.topics.group, topic or cluster.topics.log)
         self._grant: Grant | None = None
         self._failure: Exception | None = None
         self._leaving = threading.Event()

@@ -2,32 +2,32 @@
 
 from typing import Any
 
-from streamcp.engine.compatibility import OF_THE_MODEL, differences, require_fit, shape_of
-from streamcp.engine.errors import Stopped
-from streamcp.engine.settings import Settings
-from streamcp.engine.snapshot import RESET_MODEL
-from streamcp.kafka import positions
-from streamcp.kafka.inbox import Steps
-from streamcp.kafka.link import Link
+from streamcp.engine.state.snapshot import RESET_MODEL
+from streamcp.errors import Stopped
+from streamcp.kafka.client.inbox import Steps
+from streamcp.kafka.client.transport import Partition, Unavailable
+from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.shard import Shard
-from streamcp.kafka.state_topic import START_AFRESH, Contents, Cursor
-from streamcp.kafka.transport import Partition, Unavailable
+from streamcp.kafka.state import positions
+from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor
+from streamcp.settings import Settings
+from streamcp.settings.changes import OF_THE_MODEL, differences, require_fit, shape_of
 
 QUEUED = 2000
 
 
-def restore(link: Link, number: int) -> Steps[Shard]:
-    contents = yield from read_state(link, number)
+def restore(cluster: Cluster, number: int) -> Steps[Shard]:
+    contents = yield from read_state(cluster, number)
     if stored := contents.cursor:
-        require_fit(stored.shape, link.settings, way_out(stored.shape, link.settings))
+        require_fit(stored.shape, cluster.settings, way_out(stored.shape, cluster.settings))
     try:
-        cursor = positions.checked(link, number, stored)
+        cursor = positions.checked(cluster, number, stored)
     except Stopped:
         # A worker that has lost the partition, and has yet to hear so, sees its successor's offsets.
-        if link.admin.offsets([contents.partition], "end")[contents.partition] != contents.end:
+        if cluster.admin.offsets([contents.partition], "end")[contents.partition] != contents.end:
             raise Unavailable(f"{contents.partition} was written to during its restore") from None
         raise
-    shard = yield from rebuild(link, contents, cursor)
+    shard = yield from rebuild(cluster, contents, cursor)
     require_same_output(shard)
     return shard
 
@@ -37,25 +37,27 @@ def way_out(shape: dict[str, Any], settings: Settings) -> str:
     return f"Put them back, or {RESET_MODEL if only_the_model else START_AFRESH}"
 
 
-def read_state(link: Link, number: int) -> Steps[Contents]:
-    contents = Contents(Partition(link.topics.state, number))
+def read_state(cluster: Cluster, number: int) -> Steps[Contents]:
+    contents = Contents(Partition(cluster.topics.state, number))
     partition = contents.partition
     # The stable end could hide the last owner's commit behind some other open transaction.
-    start, end = (link.admin.offsets([partition], edge)[partition] for edge in ("start", "end"))
+    start, end = (cluster.admin.offsets([partition], edge)[partition] for edge in ("start", "end"))
     contents.end = end
     if start < end:
-        link.inbox.open(partition, start, 10 * QUEUED)
-        for message in link.inbox.until(partition, end):
+        cluster.inbox.open(partition, start, 10 * QUEUED)
+        for message in cluster.inbox.until(partition, end):
             if message:
                 contents.take(message)
             yield message is not None
-        link.inbox.close(partition)
+        cluster.inbox.close(partition)
     return contents
 
 
-def rebuild(link: Link, contents: Contents, cursor: Cursor, leave_out: tuple[str, ...] = ()) -> Steps[Shard]:
+def rebuild(
+    cluster: Cluster, contents: Contents, cursor: Cursor, leave_out: tuple[str, ...] = ()
+) -> Steps[Shard]:
     """Leaves each lane's partition open, at the cursor."""
-    shard = Shard(link, contents.partition.number, cursor)
+    shard = Shard(cluster, contents.partition.number, cursor)
     for lane in shard.lanes:
         for key, head, parts, stored in contents.snapshots(lane.name):
             lane.snapshots.load(
@@ -63,8 +65,8 @@ def rebuild(link: Link, contents: Contents, cursor: Cursor, leave_out: tuple[str
             )
             yield True
         floor = cursor.lanes[lane.name].floor
-        lane.queue = link.inbox.open(lane.partition, floor, QUEUED)
-        for message in link.inbox.until(lane.partition, lane.next) if floor < lane.next else ():
+        lane.queue = cluster.inbox.open(lane.partition, floor, QUEUED)
+        for message in cluster.inbox.until(lane.partition, lane.next) if floor < lane.next else ():
             if message:
                 lane.take(message)
             yield message is not None

@@ -2,20 +2,20 @@
 
 import time
 
-from streamcp.engine.compatibility import shape_of, tuning_of
+from streamcp.kafka.client.transport import Outgoing, Partition
+from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.lane import Lane
-from streamcp.kafka.link import Link
-from streamcp.kafka.state_topic import Cursor, cursor_write
-from streamcp.kafka.transport import Outgoing, Partition
+from streamcp.kafka.state.stored import Cursor, cursor_write
+from streamcp.settings.changes import shape_of, tuning_of
 
 
 class Shard:
-    def __init__(self, link: Link, number: int, resumed: Cursor) -> None:
+    def __init__(self, cluster: Cluster, number: int, resumed: Cursor) -> None:
         self.number = number
         self.resumed = resumed
-        self.lanes = [Lane(link, name, number, lane.next) for name, lane in resumed.lanes.items()]
-        self._link = link
-        self._shape, self._tuning = shape_of(link.settings), tuning_of(link.settings)
+        self.lanes = [Lane(cluster, name, number, lane.next) for name, lane in resumed.lanes.items()]
+        self._cluster = cluster
+        self._shape, self._tuning = shape_of(cluster.settings), tuning_of(cluster.settings)
         self._committed: Cursor | None = None
 
     def cursor(self, inputs: dict[Partition, int]) -> Cursor:
@@ -24,17 +24,17 @@ class Shard:
             self.resumed.counts,
             [(*partition, offset) for partition, offset in sorted(inputs.items())],
             {lane.name: lane.cursor for lane in self.lanes},
-            self._link.topics.group,
-            self._link.topics.ids,
+            self._cluster.topics.group,
+            self._cluster.topics.ids,
             self._tuning,
         )
 
     def pass_gaps(self) -> None:
         for lane in self.lanes:
-            lane.next = max(lane.next, self._link.inbox.next_offset(lane.partition))
+            lane.next = max(lane.next, self._cluster.inbox.next_offset(lane.partition))
 
     def take_snapshots(self, everything: bool, deadline: float) -> None:
-        state = self._link.topics.state
+        state = self._cluster.topics.state
         for lane in self.lanes:
             for writes in lane.snapshots.due(everything):
                 lane.outbox += [(state, self.number, key, value, None) for key, value in writes]
@@ -45,7 +45,7 @@ class Shard:
         """What the next transaction must write. Nothing, if nothing has changed."""
         messages = [message for lane in self.lanes for message in lane.messages()]
         if messages or cursor != self._committed:
-            messages.append((self._link.topics.state, self.number, *cursor_write(cursor), None))
+            messages.append((self._cluster.topics.state, self.number, *cursor_write(cursor), None))
         return messages
 
     def mark_committed(self, cursor: Cursor) -> None:

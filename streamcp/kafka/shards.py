@@ -3,28 +3,28 @@
 import logging
 import time
 
-from streamcp.kafka.inbox import Steps
-from streamcp.kafka.intake import Intake
-from streamcp.kafka.link import Link
+from streamcp.kafka.client.inbox import Steps
+from streamcp.kafka.client.transport import Grant, Partition
+from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.restore import restore
 from streamcp.kafka.shard import Shard
-from streamcp.kafka.transport import Grant, Partition
 
 log = logging.getLogger("streamcp")
 
 
 class Shards:
-    def __init__(self, link: Link, intake: Intake) -> None:
+    def __init__(self, cluster: Cluster, intake: Intake) -> None:
         self.ready: dict[int, Shard] = {}
         self.restoring: dict[int, Steps[Shard]] = {}
-        self._link = link
+        self._cluster = cluster
         self._intake = intake
         self._tenures: dict[int, int] = {}
 
     @property
     def restore_progress(self) -> float:
         """Reading the state counts as one half of a restore, and replaying the log as the other."""
-        topics, progress = self._link.topics, self._link.inbox.progress
+        topics, progress = self._cluster.topics, self._cluster.inbox.progress
         shares = [
             progress.get(Partition(t, number), 0.0)
             for number in self.restoring
@@ -39,7 +39,10 @@ class Shards:
                 self.drop(number)
         for number in sorted(grant.tenures.keys() - self._tenures.keys()):
             log.info("partition %d is restoring", number)
-            self._tenures[number], self.restoring[number] = grant.tenures[number], restore(self._link, number)
+            self._tenures[number], self.restoring[number] = (
+                grant.tenures[number],
+                restore(self._cluster, number),
+            )
 
     def drop(self, number: int) -> None:
         """Forget all that is not committed. Learning cannot be undone, so the only way back is a restore."""
@@ -47,9 +50,9 @@ class Shards:
         self.ready.pop(number, None)
         self.restoring.pop(number, None)
         self._intake.drop(number)
-        for topic in self._link.topics.internal:
-            self._link.inbox.close(Partition(topic, number))
-            self._link.inbox.progress.pop(Partition(topic, number), None)
+        for topic in self._cluster.topics.internal:
+            self._cluster.inbox.close(Partition(topic, number))
+            self._cluster.inbox.progress.pop(Partition(topic, number), None)
 
     def drop_all(self) -> None:
         for number in list(self._tenures):
@@ -76,6 +79,6 @@ class Shards:
             self._intake.start(number, done.value.resumed.input_offsets)
             self.ready[number] = done.value
             del self.restoring[number]
-            keys = sum(stream.records > 0 for stream in done.value.lanes[-1].keyed.members.values())
+            keys = sum(lane.stage.census().keys for lane in done.value.lanes)
             log.info("partition %d is ready, with %d keys", number, keys)
         return False

@@ -6,12 +6,11 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
-from streamcp.engine.controls import KEYS
 from streamcp.engine.events import Output
-from streamcp.kafka.intake import Intake
-from streamcp.kafka.link import Link
+from streamcp.kafka.client.transport import Partition
+from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.shards import Shards
-from streamcp.kafka.transport import Partition
 
 
 class Commit(Struct):
@@ -43,8 +42,8 @@ class Observer(Protocol):
 
 
 class Survey:
-    def __init__(self, link: Link, shards: Shards, intake: Intake) -> None:
-        self._link, self._shards, self._intake = link, shards, intake
+    def __init__(self, cluster: Cluster, shards: Shards, intake: Intake) -> None:
+        self._cluster, self._shards, self._intake = cluster, shards, intake
         self._last_moved: dict[Partition, tuple[int, float]] = {}
         self._due = 0.0
 
@@ -54,13 +53,12 @@ class Survey:
         shards = self._shards
         status = Status(len(shards.ready), len(shards.restoring), shards.restore_progress)
         for lane in (lane for shard in shards.ready.values() for lane in shard.lanes):
-            status.early += sum(member.early for member in lane.keyed.members.values())
-            for stream in lane.keyed.members.values() if lane.name == KEYS else ():
-                status.keys += stream.records > 0
-                status.pending += stream.pending
-                status.unwatched = status.unwatched or stream.monitor.unwatched_inputs
-                for alert in stream.open_incidents:
-                    status.incidents[alert.kind, alert.severity] += 1
+            census = lane.stage.census()
+            status.keys += census.keys
+            status.pending += census.pending
+            status.early += census.early
+            status.unwatched = sorted({*status.unwatched, *census.unwatched})
+            status.incidents.update((alert.kind, alert.severity) for alert in census.incidents)
         self._due = started + max(1.0, 50 * (time.monotonic() - started))  # many keys take a while to count
         self._measure_progress(status)
         return status
@@ -72,13 +70,13 @@ class Survey:
             offsets |= self._intake.offsets(number)
         # While the worker has a queue to get through it fetches nothing, so no partition can be blamed.
         now, busy, moved = time.monotonic(), any(lane.queue for lane in lanes), {}
-        for partition, end in self._link.admin.offsets(list(offsets), "stable").items():
+        for partition, end in self._cluster.admin.offsets(list(offsets), "stable").items():
             offset = offsets[partition]
-            status.lag["inputs" if partition.topic in self._link.topics.inputs else "internal"] += max(
+            status.lag["inputs" if partition.topic in self._cluster.topics.inputs else "internal"] += max(
                 0, end - offset
             )
             before, since = self._last_moved.get(partition, (-1, now))
-            if offset >= end or offset != before or busy or self._link.inbox.has_queued(partition):
+            if offset >= end or offset != before or busy or self._cluster.inbox.has_queued(partition):
                 since = now
             else:
                 status.stalled[str(partition)] = now - since

@@ -6,9 +6,9 @@ import time
 from kafka.partitioner.default import murmur2
 
 from streamcp.engine.controls import BY_ID, KEYS
-from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.settings import Settings
-from streamcp.kafka.transport import LARGEST_MESSAGE, Admin, Outgoing, Partition, Unavailable
+from streamcp.errors import Refused, Stopped
+from streamcp.kafka.client.transport import LARGEST_MESSAGE, Admin, Outgoing, Partition, Unavailable
+from streamcp.settings import Settings
 
 OUTPUTS = ("predictions", "outcomes", "alerts", "rejected")
 _ROOMY = {"max.message.bytes": str(LARGEST_MESSAGE), "cleanup.policy": "delete"}

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from streamcp.engine.errors import Stopped
-from streamcp.engine.records import ANY, LABEL, SPLIT_EXAMPLE, SPLIT_LABEL, Record
-from streamcp.kafka.transport import Headers, Message, Outgoing, Partition
+from streamcp.errors import Stopped
+from streamcp.kafka.client.transport import Headers, Message, Outgoing, Partition
+from streamcp.records.record import ANY, LABEL, SPLIT_EXAMPLE, SPLIT_LABEL, Record
 
 POSITION, SOURCE, PROBLEM = "streamcp-position", "streamcp-source", "streamcp-problem"
 _SOURCES = {b"any": ANY, b"label": LABEL, b"split-example": SPLIT_EXAMPLE, b"split-label": SPLIT_LABEL}

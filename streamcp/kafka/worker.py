@@ -6,21 +6,20 @@ import threading
 import time
 import uuid
 
-from streamcp.engine.context import Context
-from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.sections import seconds
-from streamcp.engine.settings import Settings
-from streamcp.engine.snapshot import PICKLE, state_key
-from streamcp.engine.streams import Streams
-from streamcp.kafka import positions
-from streamcp.kafka.intake import Intake
-from streamcp.kafka.link import Link, connect
+from streamcp.engine import Engine
+from streamcp.engine.state.snapshot import state_key
+from streamcp.errors import Refused, Stopped
+from streamcp.kafka.client.transport import Outgoing, OutOfRange, Partition, Unavailable
+from streamcp.kafka.cluster import Cluster, connect
+from streamcp.kafka.commit import InDoubt, Transactions
+from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.pace import Pace
 from streamcp.kafka.shards import Shards
+from streamcp.kafka.state import positions
 from streamcp.kafka.status import Commit, Observer, Survey
-from streamcp.kafka.transactions import InDoubt, Transactions
-from streamcp.kafka.transport import Outgoing, OutOfRange, Partition, Unavailable
+from streamcp.settings import Settings
+from streamcp.settings.sections import seconds
 
 CHECK_TOPICS_EVERY = 10.0
 REPORT_EVERY = 60.0
@@ -29,23 +28,23 @@ log = logging.getLogger("streamcp")
 
 def serve(settings: Settings, stop: threading.Event, observer: Observer) -> None:
     require_state_key(settings)
-    with connect(settings) as link:
-        link.topics.prepare(link.admin)
-        positions.require_same_internal_counts(link, {})
+    with connect(settings) as cluster:
+        cluster.topics.prepare(cluster.admin)
+        positions.require_same_internal_counts(cluster, {})
         log.info(
             "%s has %d partitions, so at most that many workers get work",
-            link.topics.log,
-            link.topics.counts[link.topics.log],
+            cluster.topics.log,
+            cluster.topics.counts[cluster.topics.log],
         )
-        name = f"{link.topics.group}.{settings.kafka.worker or uuid.uuid4().hex}"
-        with contextlib.closing(Transactions(link.transport, name)) as transactions:
+        name = f"{cluster.topics.group}.{settings.kafka.worker or uuid.uuid4().hex}"
+        with contextlib.closing(Transactions(cluster.transport, name)) as transactions:
             transactions.open()
-            with contextlib.closing(Membership(link)) as membership:
-                Worker(link, membership, transactions, observer).run(stop)
+            with contextlib.closing(Membership(cluster)) as membership:
+                Worker(cluster, membership, transactions, observer).run(stop)
 
 
 def require_state_key(settings: Settings) -> None:
-    if PICKLE in Streams(Context(settings, None)).new_member(None).parts(False) and not state_key():
+    if Engine(settings).keys.pickles_models and not state_key():
         raise Refused(
             f'model.kind = "{settings.model.kind}" is pickled into the state topic, and loading a pickle runs '
             "code. Set STREAMCP_STATE_KEY to one long secret on every worker, to sign it"
@@ -54,16 +53,16 @@ def require_state_key(settings: Settings) -> None:
 
 class Worker:
     def __init__(
-        self, link: Link, membership: Membership, transactions: Transactions, observer: Observer
+        self, cluster: Cluster, membership: Membership, transactions: Transactions, observer: Observer
     ) -> None:
-        self.intake = Intake(link)
-        self.shards = Shards(link, self.intake)
-        self._link = link
+        self.intake = Intake(cluster)
+        self.shards = Shards(cluster, self.intake)
+        self._cluster = cluster
         self._observer = observer
-        self._survey = Survey(link, self.shards, self.intake)
+        self._survey = Survey(cluster, self.shards, self.intake)
         self._membership = membership
         self._transactions = transactions
-        self._pace = Pace(seconds(link.settings.kafka.commit_interval))
+        self._pace = Pace(seconds(cluster.settings.kafka.commit_interval))
         self._checked_at = self._report_at = time.monotonic()
         self._failing_since: float | None = None
         self._tombstones_reported = 0
@@ -71,7 +70,7 @@ class Worker:
         self._missing: set[str] = set()
 
     def run(self, stop: threading.Event) -> None:
-        kafka = self._link.settings.kafka
+        kafka = self._cluster.settings.kafka
         while not stop.is_set():
             self._turn(seconds(kafka.give_up_after), stopping=False)
         log.info("stopping")
@@ -111,9 +110,9 @@ class Worker:
     def _work(self) -> None:
         lanes = [lane for shard in self.shards.ready.values() for lane in shard.lanes]
         if not any(lane.queue for lane in lanes):
-            self._link.inbox.poll(0.0 if self._busy else min(self._pace.time_left, 0.1))
+            self._cluster.inbox.poll(0.0 if self._busy else min(self._pace.time_left, 0.1))
         elif self.shards.restoring:
-            self._link.inbox.poll(0.0)  # or a restore would wait for the other shards' backlogs
+            self._cluster.inbox.poll(0.0)  # or a restore would wait for the other shards' backlogs
         self.intake.work()
         self._busy = self.shards.advance_restores(time.monotonic() + self._pace.interval / 2)
         while lanes := [lane for lane in lanes if lane.queue]:
@@ -143,7 +142,7 @@ class Worker:
             cursor = shard.cursor(self.intake.offsets(number))
             if own := shard.messages(cursor):
                 messages += own
-                offsets |= positions.group_offsets(self._link, number, cursor)
+                offsets |= positions.group_offsets(self._cluster, number, cursor)
                 cursors.append((shard, cursor))
         started, done = time.monotonic(), Commit()
         if cursors:
@@ -153,7 +152,7 @@ class Worker:
             for shard, cursor in cursors:
                 for lane in shard.lanes:
                     done.outputs += lane.outputs
-                    done.counters.update(lane.keyed.context.counters)
+                    done.counters.update(lane.counters)
                 shard.mark_committed(cursor)
         self._observer.committed(done)
         if status := self._survey.take_if_due():
@@ -170,7 +169,7 @@ class Worker:
             self._tombstones_reported, self._report_at = tombstones, time.monotonic() + REPORT_EVERY
 
     def _check_topics(self) -> None:
-        topics, admin = self._link.topics, self._link.admin
+        topics, admin = self._cluster.topics, self._cluster.admin
         counts = admin.partition_counts(topics.every)
         # A broker that is starting may not know a topic yet, so it must be missing twice.
         missing, self._missing = self._missing, set(topics.every) - counts.keys()

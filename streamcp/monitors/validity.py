@@ -9,13 +9,13 @@ import numpy as np
 
 from streamcp.conformal import Batch, Outcome, checks
 from streamcp.conformal.compiled import Array, OwnsArrays, shared_array
-from streamcp.monitors import detectors
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.batches import columns_of, rows_by_category
-from streamcp.monitors.bets import BET_COUNTS, KINDS
-from streamcp.monitors.detectors import UNJUDGED
-from streamcp.monitors.inputs import InputWatch
-from streamcp.monitors.watch import Watch
+from streamcp.monitors.detectors import outcome_bets
+from streamcp.monitors.detectors.batches import columns_of, rows_by_category
+from streamcp.monitors.detectors.bets import BET_COUNTS, KINDS
+from streamcp.monitors.detectors.inputs import InputDetector
+from streamcp.monitors.detectors.outcome_bets import UNJUDGED
+from streamcp.monitors.detectors.outcomes import OutcomeDetectors
 
 INPUT_SHARE = 0.15  # of the false-alarm budget
 MOST_INPUTS = 32
@@ -79,8 +79,8 @@ class ValidityMonitor(OwnsArrays):
         self._epsilons = shared_array(self.epsilons, "f8")
         self._learning_events = learning_events
         self._seed = checks.seed(seed)
-        self._watches: dict[Any, Watch] = {}
-        self._inputs: InputWatch | None = None
+        self._watches: dict[Any, OutcomeDetectors] = {}
+        self._inputs: InputDetector | None = None
         self._most_inputs = MOST_INPUTS
         self._samples_outcomes = True
         self._named: Sequence[str] = ()
@@ -141,7 +141,7 @@ class ValidityMonitor(OwnsArrays):
             # Larger ε may be past their warm-up, so a miss counts, unless it is of a class new to them all.
             issued = len(outcome.prediction.levels if outcome.prediction else self.epsilons)
             missed, unfilled = UNJUDGED if issued in (1, len(outcome.missed)) else missed, UNJUDGED
-        news = detectors.update.call(
+        news = outcome_bets.update.call(
             watch.states,
             watch.detectors,
             watch.anchors,
@@ -172,7 +172,7 @@ class ValidityMonitor(OwnsArrays):
             news += self._run_watch(watch, [column[rows] for column in columns], catch_up)
         return sorted(news, key=lambda alert: alert.seq)
 
-    def _run_watch(self, watch: Watch, columns: list[Array], catch_up: CatchUp) -> list[Alert]:
+    def _run_watch(self, watch: OutcomeDetectors, columns: list[Array], catch_up: CatchUp) -> list[Alert]:
         count, offered, first = len(columns[0]), watch.offered, -watch.offered % self._stride
         if not watch.signed:
             columns[2] = np.full(count, np.nan)
@@ -182,7 +182,7 @@ class ValidityMonitor(OwnsArrays):
         news, taken = [], 0
         while taken < len(columns[0]):
             seqs, errors, residuals, misses, unfilled, delays = (column[taken:] for column in columns)
-            taken += detectors.update_until_news(
+            taken += outcome_bets.update_until_news(
                 *arrays, seqs, errors, residuals, misses, unfilled, self._tolerance, delays
             )
             reached = first + (taken - 1) * self._stride + 1
@@ -191,16 +191,16 @@ class ValidityMonitor(OwnsArrays):
         watch.offered, watch.room = offered + count, 0
         return news
 
-    def _news(self, watch: Watch) -> list[Alert]:
+    def _news(self, watch: OutcomeDetectors) -> list[Alert]:
         sample = self._inputs.sample if self._inputs and self._inputs.sample.names else None
         return watch.take_news(self.epsilons, self._learning_events, sample)
 
-    def _new_inputs(self) -> InputWatch:
-        self._inputs = InputWatch((self._seed + 2**40) % 2**63, self._most_inputs)
+    def _new_inputs(self) -> InputDetector:
+        self._inputs = InputDetector((self._seed + 2**40) % 2**63, self._most_inputs)
         self._tune_inputs(self._inputs)
         return self._inputs
 
-    def _tune_inputs(self, inputs: InputWatch) -> None:
+    def _tune_inputs(self, inputs: InputDetector) -> None:
         inputs.tune(self._budget / INPUT_SHARE, self._stride, self._chosen, self._named)
 
     def _tune(
@@ -215,19 +215,19 @@ class ValidityMonitor(OwnsArrays):
         self._tolerance = 0.0 if self._follows_delay else float(tolerance)
         self._stride, self._chosen = stride, inputs
 
-    def _set_threshold(self, watch: Watch) -> None:
+    def _set_threshold(self, watch: OutcomeDetectors) -> None:
         # Every bet gets an equal share of the budget. An outcome feeds one category, so each has it whole.
         kinds = watch.detectors["kind"][: None if watch.signed else -1]
         watch.states["threshold"] = BET_COUNTS[kinds].sum() * self._budget / (1 - INPUT_SHARE)
 
-    def _first_watch(self, outcome: Outcome) -> Watch:
+    def _first_watch(self, outcome: Outcome) -> OutcomeDetectors:
         if outcome.prediction is not None:
             self._require_levels(tuple(outcome.prediction.regions))
         return self._new_watch(outcome.category, outcome.residual is not None)
 
-    def _new_watch(self, category: Any, signed: bool) -> Watch:
+    def _new_watch(self, category: Any, signed: bool) -> OutcomeDetectors:
         seed = (self._seed + zlib.crc32(repr(category).encode())) % 2**63
-        watch = self._watches[category] = Watch(category, len(self.epsilons), signed, seed)
+        watch = self._watches[category] = OutcomeDetectors(category, len(self.epsilons), signed, seed)
         self._set_threshold(watch)
         return watch
 

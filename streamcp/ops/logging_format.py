@@ -4,8 +4,8 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from streamcp.engine.settings import Settings
-from streamcp.engine.values import printable
+from streamcp.settings import Settings
+from streamcp.text import printable
 
 
 class _Formatter(logging.Formatter):

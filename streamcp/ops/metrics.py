@@ -9,13 +9,12 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from streamcp.engine.context import COUNTERS
-from streamcp.engine.events import OUTCOMES, PREDICTIONS, REASONS, REJECTED
-from streamcp.engine.settings import Settings
+from streamcp.engine.events import COUNTERS, OUTCOMES, PREDICTIONS, REASONS, REJECTED
 from streamcp.kafka.status import Commit, Status
-from streamcp.logs.tally import Tally
 from streamcp.monitors.alerts import SEVERITY_OF
 from streamcp.ops.health import Health
+from streamcp.settings import Settings
+from streamcp.summary.coverage import CoverageTotals
 
 COMMIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 _KINDS = dict.fromkeys([*SEVERITY_OF.items(), ("bias", "info")], 0)
@@ -27,7 +26,7 @@ class Metrics:
     def __init__(self, settings: Settings, health: Health) -> None:
         self._settings, self._health = settings, health
         self._lock = threading.Lock()
-        self._tally = Tally(settings.conformal.levels)
+        self._tally = CoverageTotals(settings.conformal.levels)
         self._records = 0
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
         self._buffers = Counter(dict.fromkeys([*COUNTERS, "tombstones"], 0))

@@ -4,15 +4,15 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from streamcp.engine.sections import seconds
-from streamcp.engine.settings import Settings
 from streamcp.kafka.status import Commit, Status
 from streamcp.monitors import Alert
-from streamcp.monitors.inputs import unwatched_message
+from streamcp.monitors.detectors.inputs import unwatched_message
 from streamcp.ops.health import Health
 from streamcp.ops.metrics import Metrics
 from streamcp.ops.server import serving
 from streamcp.ops.webhooks import Webhook
+from streamcp.settings import Settings
+from streamcp.settings.sections import seconds
 
 log = logging.getLogger("streamcp")
 

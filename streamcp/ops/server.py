@@ -10,7 +10,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from streamcp.engine.errors import Stopped
+from streamcp.errors import Stopped
 from streamcp.ops.health import Health
 
 DEFAULT = "127.0.0.1:9464"

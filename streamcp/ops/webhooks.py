@@ -14,17 +14,17 @@ from collections.abc import Callable
 import msgspec
 from msgspec import structs
 
-from streamcp.engine.errors import Stopped
 from streamcp.engine.events import ALERTS
-from streamcp.engine.sections import seconds
-from streamcp.engine.settings import Settings
-from streamcp.kafka.link import Link, connect
+from streamcp.errors import Stopped
+from streamcp.kafka.client.transport import Grant, Message, Partition
+from streamcp.kafka.cluster import Cluster, connect
+from streamcp.kafka.commit import Transactions
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.topics import Topics
-from streamcp.kafka.transactions import Transactions
-from streamcp.kafka.transport import Grant, Message, Partition
 from streamcp.monitors.alerts import SEVERITIES, Alert
 from streamcp.ops.receivers import Undelivered, post, slack_body
+from streamcp.settings import Settings
+from streamcp.settings.sections import seconds
 
 LOOK_BACK = 600.0  # how old an alert a new webhook still sends
 LONGEST_PAUSE, HOPELESS_TRIES = 30.0, 3
@@ -48,18 +48,20 @@ class Webhook(threading.Thread):
     def run(self) -> None:
         while not self._leaving.is_set():
             try:
-                with connect(self._settings) as link, contextlib.ExitStack() as stack:
-                    topic = link.topics.outputs[ALERTS]
-                    membership = stack.enter_context(contextlib.closing(Membership(link, topic)))
-                    transactions = Transactions(link.transport, f"{link.topics.group}.{uuid.uuid4().hex}")
-                    self._serve(link, membership, stack.enter_context(contextlib.closing(transactions)))
+                with connect(self._settings) as cluster, contextlib.ExitStack() as stack:
+                    topic = cluster.topics.outputs[ALERTS]
+                    membership = stack.enter_context(contextlib.closing(Membership(cluster, topic)))
+                    transactions = Transactions(
+                        cluster.transport, f"{cluster.topics.group}.{uuid.uuid4().hex}"
+                    )
+                    self._serve(cluster, membership, stack.enter_context(contextlib.closing(transactions)))
             except Exception as error:
                 if isinstance(error, Stopped):
                     self._count(False)  # no alert gets past this until a person mends it
                 log.warning("the %s sender starts again: %s", self.name, error)
                 self._leaving.wait(2)
 
-    def _serve(self, link: Link, membership: Membership, transactions: Transactions) -> None:
+    def _serve(self, cluster: Cluster, membership: Membership, transactions: Transactions) -> None:
         tenures: dict[int, int] = {}
         queues: dict[Partition, deque[Message]] = {}
         committed: dict[Partition, int] = {}
@@ -69,19 +71,19 @@ class Webhook(threading.Thread):
                 continue
             if grant.tenures != tenures:
                 for partition in queues:
-                    link.inbox.close(partition)
-                tenures, (queues, committed) = grant.tenures, self._open(link, grant)
-            link.inbox.poll(0.2)
+                    cluster.inbox.close(partition)
+                tenures, (queues, committed) = grant.tenures, self._open(cluster, grant)
+            cluster.inbox.poll(0.2)
             through = all(
                 self._send_some(queue, partition in committed) for partition, queue in queues.items()
             )
-            reached = {partition: link.inbox.next_offset(partition) for partition in queues}
+            reached = {partition: cluster.inbox.next_offset(partition) for partition in queues}
             # A partition's first offset is committed only once what is too old to send has been passed.
             moved = {
                 partition: offset
                 for partition, offset in reached.items()
                 if offset != committed.get(partition)
-                and (partition in committed or self._caught_up(link, partition, queues))
+                and (partition in committed or self._caught_up(cluster, partition, queues))
             }
             if moved and (current := membership.grant) and current.tenures == tenures:
                 transactions.commit([], moved, current)
@@ -89,17 +91,24 @@ class Webhook(threading.Thread):
             if not through:
                 self._leaving.wait(min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE))
 
-    def _open(self, link: Link, grant: Grant) -> tuple[dict[Partition, deque[Message]], dict[Partition, int]]:
-        partitions = [Partition(link.topics.outputs[ALERTS], number) for number in grant.tenures]
-        starts, committed = link.admin.offsets(partitions, "start"), link.inbox.reader.committed(partitions)
+    def _open(
+        self, cluster: Cluster, grant: Grant
+    ) -> tuple[dict[Partition, deque[Message]], dict[Partition, int]]:
+        partitions = [Partition(cluster.topics.outputs[ALERTS], number) for number in grant.tenures]
+        starts, committed = (
+            cluster.admin.offsets(partitions, "start"),
+            cluster.inbox.reader.committed(partitions),
+        )
         return {
-            p: link.inbox.open(p, max(starts[p], committed.get(p, 0)), 1000) for p in partitions
+            p: cluster.inbox.open(p, max(starts[p], committed.get(p, 0)), 1000) for p in partitions
         }, committed
 
-    def _caught_up(self, link: Link, partition: Partition, queues: dict[Partition, deque[Message]]) -> bool:
+    def _caught_up(
+        self, cluster: Cluster, partition: Partition, queues: dict[Partition, deque[Message]]
+    ) -> bool:
         if queues[partition]:
             return queues[partition][0].timestamp / 1000 >= self._not_before
-        return link.inbox.next_offset(partition) >= link.admin.offsets([partition], "stable")[partition]
+        return cluster.inbox.next_offset(partition) >= cluster.admin.offsets([partition], "stable")[partition]
 
     def _send_some(self, queue: deque[Message], known: bool) -> bool:
         """Return False if the receiver failed. Until a partition has an offset, only pass what is old."""

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from streamcp.conformal.compiled import Array
-from streamcp.engine import Settings
 from streamcp.engine.columns import Columns
 from streamcp.engine.events import ALERTS, PREDICTIONS, Output
-from streamcp.monitors.bets import KINDS
+from streamcp.monitors.detectors.bets import KINDS
 from streamcp.report.buckets import Buckets
 from streamcp.report.incidents import Incidents
+from streamcp.settings import Settings
 
 WATCHED = tuple(dict.fromkeys((*KINDS, "input_drift")))
 # Columns of sums. The band is that of the first ε, and the last four repeat for each ε.

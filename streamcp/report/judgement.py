@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from streamcp.logs.labelling import SIGNIFICANCE
-from streamcp.logs.verdict import chance_of_misses
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
 from streamcp.report.series import when
 from streamcp.report.wording import key_name
+from streamcp.summary.labelling import SIGNIFICANCE
+from streamcp.summary.verdict import chance_of_misses
 
 _MOST_LAPSES = 5
 

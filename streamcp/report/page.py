@@ -9,16 +9,16 @@ import jinja2
 import msgspec
 import numpy as np
 
-from streamcp.engine.sections import names
-from streamcp.engine.values import printable
-from streamcp.logs.notes import first_alerts, notes
-from streamcp.logs.summary import Summary
-from streamcp.logs.verdict import HEADLINES
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
 from streamcp.report.judgement import Standing, listed_lapses, worst_first
 from streamcp.report.series import series
 from streamcp.report.wording import clipped, key_name
+from streamcp.settings.sections import names
+from streamcp.summary.notes import first_alerts, notes
+from streamcp.summary.summary import Summary
+from streamcp.summary.verdict import HEADLINES
+from streamcp.text import printable
 
 FILE_NAME = "report.html"
 MOST_CHARTED = 50

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from streamcp.engine.values import printable
 from streamcp.monitors.alerts import Explanation
+from streamcp.text import printable
 
 _MOST_FEATURES = 4
 

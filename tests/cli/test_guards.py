@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from streamcp.cli import main
-from streamcp.engine.snapshot import Snapshot, unseal
+from streamcp.engine.state.snapshot import Snapshot, unseal
 from tests.cli.logs import JOINED, SERVED, lines, table
 
 CARD = "4000-1234"

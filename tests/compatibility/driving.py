@@ -2,19 +2,21 @@
 
 import gzip
 import json
+import os
 from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 from streamcp.conformal import exact
 from streamcp.engine import Record
 from streamcp.engine.events import CHANNELS
+from streamcp.kafka.client.transport import Message
 from streamcp.kafka.shard import Shard
 from streamcp.kafka.topics import Topics
-from streamcp.kafka.transport import Message
 
 FIXTURES = Path(__file__).parent / "fixtures"
-SECRET = b"compatibility"
+SECRET = {"STREAMCP_STATE_KEY": "compatibility"}
 # What stored state decides. Regions and alerts are left out, so that a later version may improve them.
 FACTS = {
     "predictions": ("id", "key", "seq", "prediction", "warming_up"),
@@ -74,7 +76,8 @@ class Brokerless:
     def __init__(self, settings, cursor):
         self.topics = Topics(settings)
         self.topics.counts = dict.fromkeys([*self.topics.outputs, *self.topics.internal], 1)
-        self.shard = Shard(SimpleNamespace(settings=settings, secret=SECRET, topics=self.topics), 0, cursor)
+        with mock.patch.dict(os.environ, SECRET):
+            self.shard = Shard(SimpleNamespace(settings=settings, topics=self.topics), 0, cursor)
         self.lanes = {lane.name: lane for lane in self.shard.lanes}
 
     def take(self, batches):

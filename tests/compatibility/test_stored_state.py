@@ -4,11 +4,12 @@ import msgspec
 import pytest
 
 from streamcp import __version__
-from streamcp.engine import Engine, Settings, Stopped, snapshot
-from streamcp.engine.compatibility import require_fit
+from streamcp.engine import Engine, Settings, Stopped
 from streamcp.engine.controls import KEYS
-from streamcp.kafka.state_topic import Change, Contents, Cursor
-from streamcp.kafka.transport import Message, Partition
+from streamcp.engine.state import snapshot
+from streamcp.kafka.client.transport import Message, Partition
+from streamcp.kafka.state.stored import Change, Contents, Cursor
+from streamcp.settings.changes import require_fit
 from tests.compatibility import driving
 from tests.compatibility.driving import FIXTURES, recorded_with, settings_in
 from tests.engine.scenarios import SCENARIOS
@@ -90,9 +91,9 @@ def test_an_engine_goes_on_from_its_snapshot(fixture):
     recorded["keys"] = without_counter(recorded["keys"])
     saved_again = Engine.restore(Settings.from_dict(settings_in(fixture)), opened.snapshot())
     for engine in (opened, saved_again):
-        assert driving.census(engine._streams) == recorded["keys"]
+        assert driving.census(engine.keys) == recorded["keys"]
         assert driving.go_on(engine, recorded["rows"]) == as_recorded(recorded["events"])
-        pending = {key: counts["pending"] for key, counts in driving.census(engine._streams).items()}
+        pending = {key: counts["pending"] for key, counts in driving.census(engine.keys).items()}
         assert pending == {key: recorded["pending_after"][key] for key in recorded["keys"]}
 
 
@@ -110,7 +111,7 @@ def test_a_worker_goes_on_from_its_topics(fixture):
     assert contents.cursor == msgspec.convert(recorded["cursor"], Cursor)
     assert contents.history == msgspec.convert(recorded["history"], list[Change])
     assert {name: lane.cursor for name, lane in worker.lanes.items()} == contents.cursor.lanes
-    assert driving.census(worker.lanes[KEYS].keyed) == without_counter(recorded["keys"])
+    assert driving.census(worker.lanes[KEYS].stage) == without_counter(recorded["keys"])
     assert driving.facts(worker.take(log)) == as_recorded(recorded["events"])
 
 

@@ -14,14 +14,15 @@ import msgspec
 
 from streamcp import __version__
 from streamcp.engine import Engine, Settings
-from streamcp.engine.compatibility import shape_of, tuning_of
 from streamcp.engine.controls import BY_ID, KEYS
-from streamcp.engine.ledger import BLOCK, COMPRESS_FROM
-from streamcp.engine.snapshot import RIVER
-from streamcp.kafka import state_topic, wire
-from streamcp.kafka.router import Router
-from streamcp.kafka.state_topic import Change, Cursor, LaneCursor
-from streamcp.kafka.transport import Partition
+from streamcp.engine.labels.pending_store import BLOCK, COMPRESS_FROM
+from streamcp.engine.state.snapshot import RIVER
+from streamcp.kafka import wire
+from streamcp.kafka.client.transport import Partition
+from streamcp.kafka.intake.router import Router
+from streamcp.kafka.state import stored
+from streamcp.kafka.state.stored import Change, Cursor, LaneCursor
+from streamcp.settings.changes import shape_of, tuning_of
 from tests.compatibility import driving
 from tests.compatibility.surface import surface
 from tests.engine import scenarios
@@ -77,10 +78,10 @@ def sequel(streams, rows):
 def write_engine(path, settings, rows):
     engine = Engine(settings)
     driving.go_on(engine, rows)
-    state, keys = engine.snapshot(), driving.census(engine._streams)
-    rows = sequel(engine._streams, rows)
+    state, keys = engine.snapshot(), driving.census(engine.keys)
+    rows = sequel(engine.keys, rows)
     events = driving.go_on(engine, rows)
-    after = {key: counts["pending"] for key, counts in driving.census(engine._streams).items()}
+    after = {key: counts["pending"] for key, counts in driving.census(engine.keys).items()}
     save(
         path, state, as_given(settings), river=RIVER, keys=keys, rows=rows, events=events, pending_after=after
     )
@@ -133,16 +134,16 @@ def write_kafka(path, settings):
         settings, Cursor(shape_of(settings), {"examples": 1}, [], {BY_ID: LaneCursor(), KEYS: LaneCursor()})
     )
     history = [Change(0, 1, "import", checksum=7), Change(0, 1, "monitors", ["north"])]
-    state, rows = [state_topic.history_write(*numbered) for numbered in enumerate(history)], keyless_rows(80)
+    state, rows = [stored.history_write(*numbered) for numbered in enumerate(history)], keyless_rows(80)
     for start, end in ((0, 100), (100, len(rows))):
         worker.take(log_batches(settings, rows[start:end]))
         # Small chunks, so that a small part has several. A reader joins chunks of any size.
-        with mock.patch.object(state_topic, "CHUNK", 512):
+        with mock.patch.object(stored, "CHUNK", 512):
             worker.shard.take_snapshots(everything=True, deadline=math.inf)
         cursor = worker.shard.cursor({Partition("examples", 0): end})
         state += [(key, value) for _, _, key, value, _ in worker.shard.messages(cursor)]
         worker.shard.mark_committed(cursor)
-    streams = worker.lanes[KEYS].keyed
+    streams = worker.lanes[KEYS].stage
     keys, log = driving.census(streams), log_batches(settings, sequel(streams, rows))
     save(
         path,

@@ -15,7 +15,7 @@ from river import linear_model, preprocessing
 
 from streamcp import ClassificationCalibrator, ConformalClassifier, ConformalRegressor, ValidityMonitor
 from streamcp.conformal.compiled import kernel
-from streamcp.engine.models import linear
+from streamcp.engine.predictors import linear
 from tests.engine.driving import Pipeline
 from tests.engine.user_models import Forgetful
 

@@ -4,7 +4,7 @@ import json
 
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.events import CHANNELS
-from streamcp.engine.snapshot import Snapshot
+from streamcp.engine.state.snapshot import Snapshot
 
 MODELS = "tests.engine.user_models"
 

@@ -5,7 +5,7 @@ import pytest
 
 from streamcp.cli import main
 from streamcp.engine import bulk
-from streamcp.engine.snapshot import Snapshot, unseal
+from streamcp.engine.state.snapshot import Snapshot, unseal
 
 ODD_ROWS = [
     {"b": "NA"},

@@ -2,7 +2,7 @@ import pytest
 
 from streamcp.engine import Refused
 from streamcp.engine.context import Context
-from streamcp.engine.stream import Stream
+from streamcp.engine.key_state import KeyState
 from tests.engine.driving import Pipeline, settings
 
 COSTS = {"false_positive": 1, "false_negative": 3}
@@ -30,7 +30,7 @@ def test_no_decision_without_a_positive_class_and_one_other():
 
 def test_costs_follow_the_current_settings():
     context = Context(settings(model=CLASSES), None)
-    stream = Stream(context, None)
+    stream = KeyState(context, None)
     context.adopt(settings(model=CLASSES, costs=COSTS))
     stream.retune()
     prediction = stream.forecaster.calibrator.predict_region({False: 0.7, True: 0.3})

@@ -11,7 +11,7 @@ import pytest
 
 from streamcp.engine import Engine, Record
 from streamcp.engine.context import Context
-from streamcp.engine.streams import Streams
+from streamcp.engine.keys import Keys
 from tests.engine.driving import lines, settings
 from tests.engine.scenarios import (
     KEYS,
@@ -62,7 +62,7 @@ def test_a_snapshot_anywhere_changes_no_byte(scenario):
 @every_scenario
 def test_saving_only_the_changes_changes_no_byte(scenario):
     context, places, rng = Context(settings_of(scenario), b"secret"), cuts(scenario, 50), Random(0)
-    streams, stored = Streams(context), {}
+    streams, stored = Keys(context), {}
     for at, (record, events) in enumerate(zip(records_of(scenario), expected(scenario), strict=True)):
         if at in places:
             for key in streams.members:
@@ -72,7 +72,7 @@ def test_saving_only_the_changes_changes_no_byte(scenario):
                 key: set(parts) for key, parts in stored.items()
             }
             if rng.random() < 0.4:
-                streams = Streams(context)
+                streams = Keys(context)
                 for key, parts in stored.items():
                     # A compacted topic gives the parts back in an order of its own.
                     streams.load(key, dict(rng.sample(list(parts.items()), len(parts))))
@@ -122,7 +122,7 @@ def test_the_seed_and_the_key_fix_the_random_draws():
 def test_a_new_limit_acts_alike_on_live_and_on_restored_models():
     before, after = settings(limits={"categories": 2}), settings(limits={"categories": 5})
     records = [Record(str(at), {"shop": f"shop {at % 5}", "y": at % 5}) for at in range(60)]
-    live, restored = Streams(Context(before, None)), Streams(Context(after, None))
+    live, restored = Keys(Context(before, None)), Keys(Context(after, None))
     for record in records[:20]:
         handled(live, record)
     restored.load(*live.save_all()[0])

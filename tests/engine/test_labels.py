@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from streamcp.engine.records import LABEL, SPLIT_EXAMPLE, SPLIT_LABEL
+from streamcp.records.record import LABEL, SPLIT_EXAMPLE, SPLIT_LABEL
 from tests.engine.driving import MODELS, Pipeline, joined
 
 

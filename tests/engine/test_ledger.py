@@ -5,13 +5,13 @@ from random import Random
 import msgspec
 import pytest
 
-from streamcp.engine.ledger import PIECE, Ledger
-from streamcp.engine.snapshot import seal, unseal
+from streamcp.engine.labels.pending_store import PIECE, PendingStore
+from streamcp.engine.state.snapshot import seal, unseal
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_saved_changes_add_up_to_the_live_entries(seed):
-    rng, ledger, plain, stored = Random(seed), Ledger("held"), {}, {}
+    rng, ledger, plain, stored = Random(seed), PendingStore("held"), {}, {}
     for step in range(6000):
         # The ledger fills and drains in turn, so pieces appear, thin out and go.
         if not plain or rng.random() < (0.9 if step % 2000 < 800 else 0.15):
@@ -25,7 +25,7 @@ def test_saved_changes_add_up_to_the_live_entries(seed):
             stored |= {name: seal(part) for name, part in ledger.parts(changed_only=True).items()}
             stored = {name: part for name, part in stored.items() if unseal(name, part) is not None}
             ledger.mark_saved()
-            copy = Ledger("held")
+            copy = PendingStore("held")
             copy.load({name: unseal(name, part) for name, part in stored.items()})
             entries = [(id, msgspec.msgpack.decode(entry)) for id, entry in map(copy.read, copy)]
             assert (entries, copy.size) == (list(plain.items()), len(plain))
@@ -33,7 +33,7 @@ def test_saved_changes_add_up_to_the_live_entries(seed):
 
 
 def test_taking_one_entry_out_rewrites_no_other():
-    ledger = Ledger("held")
+    ledger = PendingStore("held")
     for id in range(10 * PIECE):
         ledger.add(str(id), id)
     ledger.mark_saved()

@@ -3,10 +3,10 @@
 import pytest
 
 from streamcp.engine import Engine, Record, Settings, Stopped
-from streamcp.engine.compatibility import retuned, tuning_of
 from streamcp.engine.context import Context
-from streamcp.engine.snapshot import MAGIC, VERSION, Snapshot, seal, unseal
-from streamcp.engine.streams import Streams
+from streamcp.engine.keys import Keys
+from streamcp.engine.state.snapshot import MAGIC, VERSION, Snapshot, seal, unseal
+from streamcp.settings.changes import retuned, tuning_of
 from tests.engine.driving import MODELS, Pipeline, joined, lines, settings
 
 MEAN = {"kind": f"{MODELS}:Mean"}
@@ -77,7 +77,7 @@ def test_an_absent_part_starts_fresh_and_the_rest_stays(pipeline):
 
 
 def test_a_pickle_signed_with_another_secret_is_not_loaded():
-    saver, loader = (Streams(Context(settings(model=MEAN), secret)) for secret in (b"one", b"two"))
+    saver, loader = (Keys(Context(settings(model=MEAN), secret)) for secret in (b"one", b"two"))
     saver.handle(Record("0", {"y": 1}), [])
     with pytest.raises(Stopped, match="STREAMCP_STATE_KEY"):
         loader.load(*saver.save_all()[0])

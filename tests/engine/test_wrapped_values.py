@@ -12,7 +12,7 @@ import pytest
 
 from streamcp.engine import Engine, Record
 from streamcp.engine.events import PREDICTIONS
-from streamcp.engine.records import SPLIT_EXAMPLE, SPLIT_LABEL
+from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL
 from tests.engine.driving import MODELS, Pipeline, lines, settings
 
 ROWS = [{"id": f"r{n}", "x": n % 7 + 0.25, "y": n % 5 + 0.5} for n in range(30)]

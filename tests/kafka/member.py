@@ -7,16 +7,16 @@ import json
 import select
 import sys
 
-from streamcp.engine.sections import Kafka
-from streamcp.kafka.connection import open_transport
-from streamcp.kafka.transactions import Transactions
-from streamcp.kafka.transport import Partition, Unavailable
+from streamcp.kafka.client.choice import open_transport
+from streamcp.kafka.client.transport import Partition, Unavailable
+from streamcp.kafka.commit import Transactions
+from streamcp.settings.sections import Kafka
 
 
 def identity(grant):
     """The generation and the member id."""
     if isinstance(grant.proof, bytes):
-        from streamcp.kafka.confluent_client.group import identity
+        from streamcp.kafka.client.confluent.group import identity
 
         return identity(grant.proof)
     return grant.proof.generation_id, grant.proof.member_id

@@ -5,11 +5,11 @@ import uuid
 
 import pytest
 
-from streamcp.engine.errors import Unusable
 from streamcp.engine.features import FeatureTypes
-from streamcp.engine.reading import Reader
-from streamcp.engine.settings import Settings
-from streamcp.kafka.decoding import Decoder
+from streamcp.errors import Unusable
+from streamcp.kafka.intake.decoding import Decoder
+from streamcp.records.reader import Reader
+from streamcp.settings import Settings
 from tests.kafka.test_formats import DECIMAL, avro, decode, record
 from tests.support.registry import StandInRegistry
 

@@ -4,9 +4,9 @@ import contextlib
 
 import pytest
 
-from streamcp.engine.sections import Kafka
-from streamcp.kafka.connection import open_transport
-from streamcp.kafka.inbox import Inbox
+from streamcp.kafka.client.choice import open_transport
+from streamcp.kafka.client.inbox import Inbox
+from streamcp.settings.sections import Kafka
 from tests.kafka.test_transport import CLIENTS, Cluster
 
 

@@ -12,12 +12,13 @@ import fastavro
 import msgspec
 import pytest
 
-from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.settings import Settings
-from streamcp.kafka import schemas, wire
-from streamcp.kafka.decoding import Decoder
-from streamcp.kafka.intake import Intake
-from streamcp.kafka.transport import Message, Partition
+from streamcp.errors import Refused, Stopped
+from streamcp.kafka import wire
+from streamcp.kafka.client.transport import Message, Partition
+from streamcp.kafka.intake import schemas
+from streamcp.kafka.intake.decoding import Decoder
+from streamcp.kafka.intake.intake import Intake
+from streamcp.settings import Settings
 from tests.kafka.small import assert_equals
 from tests.support.registry import StandInRegistry
 

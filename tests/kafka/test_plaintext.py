@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from streamcp.engine.errors import Refused
-from streamcp.engine.sections import Kafka
-from streamcp.kafka.connection import open_transport
-from streamcp.kafka.registry import Registry
+from streamcp.errors import Refused
+from streamcp.kafka.client.choice import open_transport
+from streamcp.kafka.intake.registry import Registry
+from streamcp.settings.sections import Kafka
 from tests.support.pipeline import Pipeline
 from tests.support.registry import StandInRegistry
 
@@ -75,7 +75,7 @@ def test_each_command_that_connects_exits_2_and_a_files_replay_works(tmp_path, m
     def no_client(*_):
         pytest.fail("it came as far as the client")
 
-    monkeypatch.setattr("streamcp.kafka.python_client.PythonTransport", no_client)
+    monkeypatch.setattr("streamcp.kafka.client.kafka_python.PythonTransport", no_client)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # `run` would keep this process's signals
     monkeypatch.setattr("faulthandler.register", lambda *_, **__: None)
     monkeypatch.setattr("streamcp.cli.run.start_logging", lambda _: None)

@@ -5,15 +5,15 @@ import contextlib
 import kafka
 import pytest
 
-from streamcp.engine.errors import Stopped
-from streamcp.kafka.transport import Unavailable
+from streamcp.errors import Stopped
+from streamcp.kafka.client.transport import Unavailable
 from tests.kafka.test_transport import Cluster
 from tests.support.pipeline import eventually
 
 
 @pytest.fixture
 def make_cluster(broker, monkeypatch):
-    monkeypatch.setattr("streamcp.kafka.renewing.REST", 0.05)
+    monkeypatch.setattr("streamcp.kafka.client.renewing.REST", 0.05)
     with contextlib.ExitStack() as closing:
         yield lambda **settings: Cluster(closing, broker, "kafka-python", partitions=1, **settings)
 

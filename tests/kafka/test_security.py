@@ -13,7 +13,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from streamcp.kafka.tail import tail
+from streamcp.kafka.commands.tail import tail
 from tests.conftest import without_broker
 from tests.support.broker import JarBroker, NoBroker, free_port
 from tests.support.certificates import STORE_PASSWORD, self_signed

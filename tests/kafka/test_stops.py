@@ -6,10 +6,10 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from streamcp.engine import Settings, Stopped
-from streamcp.kafka import positions
+from streamcp.kafka.client.transport import Partition, Unavailable
 from streamcp.kafka.restore import read_state, restore
+from streamcp.kafka.state import positions
 from streamcp.kafka.topics import Topics
-from streamcp.kafka.transport import Partition, Unavailable
 from tests.kafka.small import FIELDS, administer, assert_equals, feed, rows, serve
 from tests.support.pipeline import eventually
 
@@ -132,9 +132,8 @@ def test_settings_that_the_state_does_not_fit(make_pipeline, caplog):
 def test_a_pickle_needs_its_key_and_its_river(make_pipeline):
     pipeline = make_pipeline(fields=FIELDS, model={"kind": "tree"}, kafka={"partitions": 1})
     serve(pipeline, 0, 100).stop()
-    pretend = (
-        "import sys, streamcp.engine.snapshot as s, streamcp.cli as c; s.RIVER = '9.9.0'; sys.exit(c.main())"
-    )
+    pretend = "import sys, streamcp.engine.state.snapshot as s, streamcp.cli as c; "
+    pretend += "s.RIVER = '9.9.0'; sys.exit(c.main())"
     assert "this is river 9.9.0" in pipeline.start(program=("-c", pretend)).last_words()
     pipeline.env["STREAMCP_STATE_KEY"] = ""
     assert "Set STREAMCP_STATE_KEY" in pipeline.start().last_words(status=2)

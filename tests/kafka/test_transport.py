@@ -15,14 +15,14 @@ import confluent_kafka
 import kafka
 import pytest
 
-from streamcp.engine.errors import Refused, Stopped
-from streamcp.engine.sections import Kafka
-from streamcp.kafka.connection import open_transport
-from streamcp.kafka.inbox import Inbox
+from streamcp.errors import Refused, Stopped
+from streamcp.kafka.client.choice import open_transport
+from streamcp.kafka.client.inbox import Inbox
+from streamcp.kafka.client.transport import LARGEST_MESSAGE, OutOfRange, Partition, Unavailable
+from streamcp.kafka.commit import Transactions
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.topics import partition_of
-from streamcp.kafka.transactions import Transactions
-from streamcp.kafka.transport import LARGEST_MESSAGE, OutOfRange, Partition, Unavailable
+from streamcp.settings.sections import Kafka
 from tests.conftest import without_broker
 from tests.kafka.member import identity
 from tests.support.broker import JarBroker, NoBroker

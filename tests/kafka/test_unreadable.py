@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from streamcp.engine.errors import Stopped
-from streamcp.kafka.transport import Partition
+from streamcp.errors import Stopped
+from streamcp.kafka.client.transport import Partition
 from streamcp.ops.webhooks import Webhook
 from tests.conftest import without_broker
 from tests.kafka.small import FIELDS, assert_equals, feed, rows
@@ -24,7 +24,7 @@ from tests.support.pipeline import Pipeline, eventually
 pytestmark = [pytest.mark.parametrize("client", CLIENTS), pytest.mark.timeout(120)]
 NEVER_GIVES_UP = """
 from streamcp import cli
-from streamcp.kafka import renewing
+from streamcp.kafka.client import renewing
 
 renewing.TRIES = 10**9
 raise SystemExit(cli.main())
@@ -44,7 +44,7 @@ def own():
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr("streamcp.kafka.renewing.REST", 0.05)
+    monkeypatch.setattr("streamcp.kafka.client.renewing.REST", 0.05)
 
 
 @pytest.fixture

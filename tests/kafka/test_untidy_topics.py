@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 from streamcp.engine import Engine, Settings
-from streamcp.kafka.decoding import Decoder
-from streamcp.kafka.tail import tail
-from streamcp.kafka.transport import Message, Partition
+from streamcp.kafka.client.transport import Message, Partition
+from streamcp.kafka.commands.tail import tail
+from streamcp.kafka.intake.decoding import Decoder
 
 CARD = "4000-1234"
 

@@ -3,10 +3,10 @@ import threading
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from streamcp.engine.sections import Kafka
-from streamcp.kafka.confluent_client.connector import Connector
-from streamcp.kafka.confluent_client.producer import ConfluentProducer
-from streamcp.kafka.transport import Unavailable
+from streamcp.kafka.client.confluent.connector import Connector
+from streamcp.kafka.client.confluent.producer import ConfluentProducer
+from streamcp.kafka.client.transport import Unavailable
+from streamcp.settings.sections import Kafka
 
 
 def test_a_client_that_ignores_its_own_timeout_cannot_hold_the_worker(broker):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 
-from streamcp.engine.models.linear import LinearClassifier, LinearRegressor
-from streamcp.engine.models.tree import TreeClassifier, TreeRegressor
+from streamcp.engine.predictors.linear import LinearClassifier, LinearRegressor
+from streamcp.engine.predictors.tree import TreeClassifier, TreeRegressor
 
 REGRESSORS, CLASSIFIERS = (LinearRegressor, TreeRegressor), (LinearClassifier, TreeClassifier)
 EVENTS = 1500

@@ -3,8 +3,8 @@ import pytest
 from numpy.random import default_rng
 from scipy.stats import kstest
 
-from streamcp.monitors.bag import ANCHOR, GAPS, NO_COUNTS, rank_and_add, with_room
-from streamcp.monitors.bets import BET_COUNTS, BIAS, EDGES, LARGER, PAYOFFS, SMALLER, cell_of
+from streamcp.monitors.detectors.bag import ANCHOR, GAPS, NO_COUNTS, rank_and_add, with_room
+from streamcp.monitors.detectors.bets import BET_COUNTS, BIAS, EDGES, LARGER, PAYOFFS, SMALLER, cell_of
 
 SCORES = {
     "Gaussian": lambda rng, n: rng.normal(size=n),

@@ -7,9 +7,9 @@ from numpy.random import default_rng
 from scipy.stats import norm
 
 from streamcp import Outcome, ValidityMonitor
-from streamcp.monitors.changed_features import changed_features
-from streamcp.monitors.sample import Sample
-from streamcp.monitors.two_samples import total_variation
+from streamcp.monitors.explain.changed_features import changed_features
+from streamcp.monitors.explain.sample import Sample
+from streamcp.monitors.explain.two_samples import total_variation
 from tests.engine.driving import Pipeline
 from tests.support.data import data_file
 

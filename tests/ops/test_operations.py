@@ -108,7 +108,7 @@ def test_a_partition_that_silently_stops_fails_the_health_check(make_pipeline):
         fields=FIELDS, kafka={"partitions": 1}, ops={"listen": address, "stalled_after": "3s"}
     )
     deaf = (
-        "import sys, streamcp.cli, streamcp.kafka.inbox as i; open_ = i.Inbox.open; "
+        "import sys, streamcp.cli, streamcp.kafka.client.inbox as i; open_ = i.Inbox.open; "
         "i.Inbox.open = lambda s, p, *a: (open_(s, p, *a), 'examples' in p.topic and s.reader.pause(p, True))[0]; "
         "sys.exit(streamcp.cli.main())"
     )

@@ -8,10 +8,10 @@ from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.regions import Intervals
 from streamcp.engine import Settings
 from streamcp.engine.events import ALERTS, OUTCOMES, OutcomeEvent, Output
-from streamcp.logs.summary import Summary
 from streamcp.monitors.alerts import SEVERITY_OF, Alert, resolved
 from streamcp.report.collector import Collector
 from streamcp.report.page import render
+from streamcp.summary.summary import Summary
 
 ISSUED = Prediction(0.0, (Intervals(0.1, ((-1.0, 1.0),), False),), False, 0)
 

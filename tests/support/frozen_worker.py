@@ -5,7 +5,7 @@ import signal
 import sys
 
 from streamcp.cli import main
-from streamcp.kafka.transactions import Transactions
+from streamcp.kafka.commit import Transactions
 
 
 def freeze_once(commit):

@@ -14,8 +14,8 @@ from unittest import mock
 
 from streamcp.cli import main
 from streamcp.cli.config import load_settings
-from streamcp.kafka.link import connect
-from streamcp.kafka.tail import tail
+from streamcp.kafka.cluster import connect
+from streamcp.kafka.commands.tail import tail
 
 QUICK = {"commit_interval": "100ms", "session_timeout": "4s", "transaction_timeout": "5s"}
 

@@ -8,7 +8,7 @@ from kafka.structs import ConsumerGroupMetadata
 
 from streamcp.cli import main
 from streamcp.cli.config import load_settings
-from streamcp.kafka.transactions import Transactions
+from streamcp.kafka.commit import Transactions
 from tests.support.frozen_worker import freeze_once
 
 

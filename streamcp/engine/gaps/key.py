@@ -12,9 +12,9 @@ from streamcp.conformal import Outcome, Prediction
 from streamcp.engine.context import Context
 from streamcp.engine.controls import Activity
 from streamcp.engine.gaps.monitor import SELECTIVE, GapMonitor
-from streamcp.engine.gaps.selection import COHORT, SelectionWatch, selection_message
 from streamcp.monitors import Alert
 from streamcp.monitors.alerts import resolved
+from streamcp.monitors.unjudged import COHORT, SelectionWatch, selection_message
 
 KEY_BLOCK = 20  # records between two looks at a key
 

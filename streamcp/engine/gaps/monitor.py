@@ -11,6 +11,7 @@ from msgspec import Struct
 from streamcp.conformal.classes import side_of
 from streamcp.engine.controls import Activity
 from streamcp.monitors.alerts import SEVERITY_OF, Alert, Explanation, incident_id, percent, resolved
+from streamcp.monitors.unjudged import one_class_message
 
 KIND = "monitoring_gap"
 REJECTED, STOPPED, ONE_CLASS, SELECTIVE = "rejected", "labels_stopped", "one_class", "selective_labels"
@@ -22,11 +23,6 @@ SILENCE_CHANCE = 1e-7  # of so long a silence, if labels come at random at their
 SILENCE_MEMORY = 50  # a silence counts as usual for this many times its length, so a weekend alerts only once
 # One class alone is a sign after so many labels, if the model expected so many of others; and after many more anyway.
 FEWEST_LABELS, EXPECTED_OTHERS, MANY_LABELS = 30, 10.0, 2000
-
-
-def material_share(epsilons: tuple[float, ...]) -> float:
-    """The share of records that could hide a breach: were all misses, the rate would be half as high again."""
-    return min(max(min(epsilons) / 2, 0.01), 0.05)
 
 
 class GapRules(Struct, frozen=True):
@@ -134,14 +130,6 @@ class GapMonitor(Struct):
 
     def end(self, cause: str, seq: int) -> list[Alert]:
         return [resolved(self.open.pop(cause), seq, "back_to_normal")] if cause in self.open else []
-
-
-def one_class_message(labels: int, name: str) -> str:
-    return (
-        f'All {labels:,} labels are "{name:.60}", so the error rate is that of one class. If records leave the other '
-        "out, give its value in fields.absent; if silence means the other, set labels.wait and labels.default; "
-        "if it is called NA, say so in model.negative."
-    )
 
 
 def _within_bounds(excess: float) -> float:

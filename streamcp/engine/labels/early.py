@@ -1,0 +1,116 @@
+"""Labels that came before their examples."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from streamcp.engine.context import Context
+from streamcp.engine.labels.clock import EventClock, overdue
+from streamcp.engine.labels.pending_store import PendingStore
+from streamcp.records.reader import Reading
+from streamcp.records.record import LABEL, Record
+from streamcp.text import shown
+
+
+class EarlyLabel(Struct, array_like=True):
+    since: float
+    y: Any
+    position: str
+    raw: bytes
+    tick: int
+    arrived: float | None
+    topic: str | None = None
+
+    def record(self, problem: tuple[str, str] | None = None) -> Record:
+        return Record(self.position, raw=self.raw, source=LABEL, problem=problem, topic=self.topic)
+
+
+_decode = msgspec.msgpack.Decoder(EarlyLabel).decode
+
+
+class EarlyLabels:
+    """Each counts once as unmatched if it is still here after `patience` more records, and `labels.grace`."""
+
+    def __init__(self, context: Context, patience: int) -> None:
+        self._context = context
+        self._patience = patience
+        self._ticks = 0
+        self._judged = 0
+        self.store = PendingStore("early")
+
+    def hold(self, reading: Reading, since: float) -> None:
+        record = reading.record
+        label = EarlyLabel(
+            since,
+            reading.y,
+            record.position,
+            record.as_bytes(),
+            self._ticks,
+            self._context.arrival,
+            record.topic,
+        )
+        self.store.add(reading.id, label)
+
+    def get(self, id: str) -> EarlyLabel | None:
+        return _decode(self.store.read(self.store.find(id)[0])[1]) if id in self.store else None
+
+    def claim(self, id: str) -> EarlyLabel | None:
+        if id not in self.store:
+            return None
+        return self._remove(self.store.find(id)[0])[1]
+
+    def tick(self, clock: EventClock, most: int) -> tuple[int, list[Record]]:
+        """Note a record. Returns how many labels now count as unmatched, and those to reject."""
+        self._ticks += 1
+        if not self.store.size:
+            self._judged = self.store.next
+            return 0, []
+        unmatched, rejected = self._judge(), []
+        for number, why in self._hopeless(clock, most):
+            id, label = self._remove(number)
+            unmatched += number >= self._judged
+            rejected.append(
+                label.record(("unmatched_label", f"no example with the id {shown(id)} came, and {why}"))
+            )
+            self._context.counters["labels_unmatched"] += 1
+        return unmatched, rejected
+
+    def _judge(self) -> int:
+        count, now = 0, self._context.arrival
+        while self._judged < self.store.next:
+            if self.store.holds(self._judged):
+                label = _decode(self.store.read(self._judged)[1])
+                lately = (
+                    now is not None
+                    and label.arrived is not None
+                    and now - label.arrived < self._context.grace
+                )
+                if lately or self._ticks - label.tick <= self._patience:
+                    break
+                count += 1
+            self._judged += 1
+        return count
+
+    def _hopeless(self, clock: EventClock, most: int) -> Iterator[tuple[int, str]]:
+        while self.store.size > most:
+            yield (
+                next(iter(self.store)),
+                "too many labels are waiting for theirs" if most else "its key is idle",
+            )
+        if self._context.wait is not None:
+            for number in overdue(self.store, clock, self._context.wait):
+                yield number, "labels.wait has run out"
+
+    def _remove(self, number: int) -> tuple[str, EarlyLabel]:
+        id, entry = self.store.read(number)
+        self.store.remove(id, number)
+        return id, _decode(entry)
+
+    def parts(self, changed_only: bool) -> dict[str, Any]:
+        return {"early_counts": [self._ticks, self._judged]} | self.store.parts(changed_only)
+
+    def load(self, parts: dict[str, Any]) -> None:
+        self._ticks, self._judged = parts.pop("early_counts")
+        self.store.load(parts)

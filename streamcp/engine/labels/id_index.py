@@ -1,0 +1,142 @@
+"""The by-id stage: it knows which key holds each id, and sends a label that names no key on to it."""
+
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from streamcp.engine.context import Context
+from streamcp.engine.controls import BUCKETS, KEYS, Closed, Matches, Opened, control_of, control_record
+from streamcp.engine.events import Output
+from streamcp.engine.labels.clock import EventClock
+from streamcp.engine.labels.early import EarlyLabels
+from streamcp.engine.labels.join import PATIENCE
+from streamcp.engine.labels.pending_store import PendingStore
+from streamcp.engine.labels.recent import Recent, duplicate
+from streamcp.engine.stage import Census, Stage
+from streamcp.errors import Unusable
+from streamcp.records.reader import Reading
+from streamcp.records.record import CONTROL, LABEL, LABEL_COPY, Record
+from streamcp.text import shown
+
+REPORT_EVERY = 4
+
+
+class Bucket:
+    """The ids of one hash. In `_recent`, "k" + id has the key that last held it, and "l" + id its label."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._open = PendingStore("open")
+        self._recent = Recent()
+        self._clock = EventClock()
+        self._early = EarlyLabels(context, PATIENCE // BUCKETS)
+        self._matches = Matches(0, 0)
+
+    @property
+    def early(self) -> int:
+        return self._early.store.size
+
+    def list_as_open(self, id: str, key: str | None) -> None:
+        if key not in self._holders(id):
+            self._open.add(id, key)
+
+    def opened(self, notice: Opened) -> None:
+        self.list_as_open(notice.id, notice.key)
+        if early := self._early.claim(notice.id):
+            self._send(notice.id, early.record(), [notice.key])
+        elif label := self._recent.get(f"l{notice.id}"):
+            self._send(notice.id, Record(label[0], raw=label[1]), [notice.key])
+        self._tick(notice.time)
+
+    def closed(self, notice: Closed) -> None:
+        if (number := self._holders(notice.id).get(notice.key)) is not None:
+            self._open.remove(notice.id, number)
+        self._matches.matched += notice.labelled and f"k{notice.id}" not in self._recent
+        self._remember(f"k{notice.id}", [notice.key])
+        self._tick(None)
+
+    def label(self, reading: Reading) -> None:
+        id, time = reading.id, None if reading.time is None else reading.time.timestamp()
+        if id in self._early.store or f"l{id}" in self._recent:
+            raise duplicate(id, "label", differs=False)
+        # A key that has finished with the id is the one to say whether this is a repeat, or late.
+        keys = list(self._holders(id)) or self._recent.get(f"k{id}")
+        if not keys:
+            self._early.hold(reading, self._clock.now if time is None else max(time, self._clock.now))
+        elif len(keys) > 1 and not self._context.settings.labels.settle_all:
+            why = "give labels their key, or set labels.settle_all"
+            raise Unusable("ambiguous_label", f"{len(keys)} keys hold the id {shown(id)}; {why}")
+        else:
+            self._send(id, reading.record, keys)
+        self._tick(time)
+
+    def _holders(self, id: str) -> dict[str | None, int]:
+        return {msgspec.msgpack.decode(self._open.read(number)[1]): number for number in self._open.find(id)}
+
+    def _send(self, id: str, label: Record, keys: list[str | None]) -> None:
+        source = LABEL
+        if self._context.settings.labels.settle_all:
+            source = LABEL_COPY
+            self._remember(f"l{id}", [label.position, label.as_bytes()])
+        self._context.forwarded += [(KEYS, structs.replace(label, source=source, key=key)) for key in keys]
+
+    def _remember(self, name: str, value: Any) -> None:
+        self._recent.add(name, value, 1 + self._context.limits.recent_ids // 8)
+
+    def _tick(self, time: float | None) -> None:
+        """Rejections and counts go to the null key by way of the ordered log, so that its replay has them."""
+        context = self._context
+        if time is not None and context.wait is not None:
+            self._clock.advance(time, context.wait)
+        unmatched, rejected = self._early.tick(
+            self._clock, 1 + context.settings.labels.max_pending // BUCKETS
+        )
+        context.forwarded += [(KEYS, structs.replace(record, key=None)) for record in rejected]
+        self._matches.unmatched += unmatched
+        if self._matches.matched + self._matches.unmatched >= REPORT_EVERY:
+            context.forwarded.append((KEYS, control_record(None, self._matches)))
+            self._matches = Matches(0, 0)
+
+    def parts(self, changed_only: bool) -> dict[str, Any]:
+        own = {"bucket": [self._clock.state(), self._matches.matched, self._matches.unmatched]}
+        return (
+            own
+            | self._open.parts(changed_only)
+            | self._recent.parts(changed_only)
+            | self._early.parts(changed_only)
+        )
+
+    def mark_saved(self) -> None:
+        for part in (self._open, self._recent, self._early.store):
+            part.mark_saved()
+
+    def load(self, parts: dict[str, Any]) -> None:
+        clock, *matches = parts.pop("bucket")
+        self._clock, self._matches = EventClock(*clock), Matches(*matches)
+        for part in (self._open, self._recent, self._early):
+            part.load(parts)
+
+
+class IdIndex(Stage[Bucket]):
+    def new_member(self, key: str | None) -> Bucket:
+        return Bucket(self.context)
+
+    def census(self) -> Census:
+        return Census(early=sum(bucket.early for bucket in self.members.values()))
+
+    def bucket(self, name: Any) -> Bucket:
+        return self.members.get(name) or self.members.setdefault(name, Bucket(self.context))
+
+    def handle(self, record: Record, out: list[Output]) -> None:
+        bucket = self.bucket(record.key)
+        if record.source != CONTROL:
+            try:
+                bucket.label(self.context.reader.read(record))
+            except Unusable as error:
+                problem = (error.reason, str(error))
+                self.context.forwarded.append((KEYS, structs.replace(record, key=None, problem=problem)))
+        elif isinstance(notice := control_of(record), Opened):
+            bucket.opened(notice)
+        elif isinstance(notice, Closed):
+            bucket.closed(notice)

@@ -1,0 +1,256 @@
+"""Joining one key's labels to their predictions by id, whichever comes first."""
+
+import zlib
+from datetime import datetime
+from typing import Any, Generic
+
+import msgspec
+from msgspec import Struct
+
+from streamcp.conformal import Intervals, LabelSet, Prediction
+from streamcp.conformal.prediction import Region
+from streamcp.engine.controls import BY_ID, Closed, Opened, bucket_of, control_record
+from streamcp.engine.events import Output
+from streamcp.engine.labels.clock import EventClock, overdue
+from streamcp.engine.labels.early import EarlyLabels
+from streamcp.engine.labels.pending_store import PendingStore
+from streamcp.engine.labels.recent import duplicate
+from streamcp.engine.scorer import Scorer
+from streamcp.errors import Unusable
+from streamcp.records.reader import Reading
+from streamcp.records.record import LABEL_COPY, SPLIT_EXAMPLE, SPLIT_LABEL, Record
+from streamcp.records.values import is_na
+from streamcp.text import shown
+
+PATIENCE = 500
+MOST_ABANDONED = 10_000
+
+
+class Held(Struct, Generic[Region], array_like=True):
+    since: float
+    prediction: Prediction[Region]
+    listed: bool
+    """Whether the by-id stage was told of it."""
+    mark: int | None = None
+    """The example's fingerprint."""
+
+
+_DECODERS = {
+    False: msgspec.msgpack.Decoder(Held[Intervals]).decode,
+    True: msgspec.msgpack.Decoder(Held[LabelSet]).decode,
+}
+
+
+class Join:
+    """In `scorer.recent`, a finished id's label is None if it ended without one or with the default.
+
+    With `labels.in_order`, a label waits as a note on its prediction: the label, its position, and
+    whether the monitors are to see it.
+    """
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._context = scorer.context
+        self._decode: Any = _DECODERS[scorer.context.settings.classifies]
+        self._clock = EventClock()
+        self.pending = PendingStore("pending")
+        self.early = EarlyLabels(scorer.context, PATIENCE)
+        self._abandoned: dict[str, None] = {}
+
+    def held(self, number: int) -> Held[Any]:
+        held: Held[Any] = self._decode(self.pending.read(number)[1])
+        return held
+
+    def fingerprints(self, id: str) -> list[int | None]:
+        return [self.held(number).mark for number in self.pending.find(id)] if id in self.pending else []
+
+    def abandon(self, position: str) -> None:
+        """The example of this split row was rejected. Its label must go too, or another row could take it."""
+        if (early := self.early.get(position)) and early.position == position:
+            self.early.claim(position)
+            return
+        self._abandoned[position] = None
+        if len(self._abandoned) > MOST_ABANDONED:
+            del self._abandoned[next(iter(self._abandoned))]
+
+    def take(self, reading: Reading, out: list[Output]) -> None:
+        wait, time, labels = self._context.wait, reading.time, self._context.settings.labels
+        stamp = self._clock.now if time is None else time.timestamp()
+        (self._label if reading.is_label else self._example)(reading, max(stamp, self._clock.now), out)
+        if wait is not None and time is not None:
+            self._clock.advance(stamp, wait)
+            for number in overdue(self.pending, self._clock, wait):
+                self._finish(number, time, out)
+        while labels.in_order and self.pending.size and self.pending.note(number := next(iter(self.pending))):
+            self._finish(number, time, out)
+        self._tick(labels.max_pending, time, out)
+
+    def finish_all(self, out: list[Output]) -> None:
+        for number in list(self.pending):
+            self._finish(number, None, out)
+        self._tick(0, None, out)
+
+    def _example(self, reading: Reading, since: float, out: list[Output]) -> None:
+        scorer, id, labels = self._scorer, reading.id, self._context.settings.labels
+        shares_ids, is_split = labels.settle_all and reading.named, reading.record.source == SPLIT_EXAMPLE
+        # Where examples share an id, only the same time makes one a repeat.
+        moment = f"{id}\0{reading.time}" if shares_ids and reading.time else ""
+        if moment and moment in scorer.recent:
+            raise duplicate(id, "record", differs=False)
+        mark = (
+            scorer.require_new(reading, self.fingerprints(id)) if reading.named and not shares_ids else None
+        )
+        prediction, features, inputs = scorer.predict(reading)
+        again = id in self.pending
+        if (
+            again and not reading.named
+        ):  # row numbers have started again, and this row's label is not the last's
+            self._give_up(self.pending.find(id)[0], reading.time, out)
+            again = False
+        wait = self._context.wait
+        due = not is_split and (wait is None or self._clock.now > self._clock.start + wait)
+        # The inputs of an id's second example would be all but a repeat of the first's.
+        scorer.issue(reading, prediction, features, None if again else inputs, out, due=due)
+        if moment:
+            scorer.remember(moment, None, None)
+        if self._abandoned:
+            self._abandoned.pop(reading.record.position, None)
+        early = self.early.claim(id)
+        listed = self._context.by_id and not is_split
+        shared = self._known_label(id) if shares_ids else None
+        if listed and not again:
+            self._tell(Opened(id, scorer.key, None if reading.time is None else since))
+        number = self.pending.add(id, Held(since, prediction, listed, mark))
+        try:
+            if early:
+                self._deliver([number], early.y, early.position, reading.time, out)
+            elif shared is not None:
+                self._deliver([number], shared, reading.record.position, reading.time, out, first=False)
+        except Unusable as error:
+            scorer.reject(early.record() if early else reading.record, error, out)
+        while self.pending.size > labels.max_pending:
+            self._give_up(next(iter(self.pending)), reading.time, out)
+
+    def _known_label(self, id: str) -> Any:
+        # A label is noted on all that wait for it, so the latest has it if any does.
+        note = (held := self.pending.find(id)) and self.pending.note(held[-1])
+        return note[0] if note else (self._scorer.recent.get(id) or [None])[0]
+
+    def _label(self, reading: Reading, since: float, out: list[Output]) -> None:
+        id, record, scorer = reading.id, reading.record, self._scorer
+        if record.source == SPLIT_LABEL and record.position in self._abandoned:
+            del self._abandoned[record.position]
+            return
+        held = self.pending.find(id)
+        if waiting := [number for number in held if not self.pending.note(number)]:
+            self._deliver(waiting, reading.y, record.position, reading.time, out, len(waiting) == len(held))
+            return
+        early = self.early.get(id)
+        if (known := early.y if early else self._known_label(id)) is not None:
+            if record.source != LABEL_COPY:
+                raise duplicate(id, "label", differs=known != reading.y)
+        elif id in scorer.recent:
+            why = "its wait ran out, or labels.max_pending was reached"
+            scorer.reject(
+                record,
+                Unusable("late_label", f"the prediction for {shown(id)} is no longer held: {why}"),
+                out,
+            )
+            scorer.count_labels(0, 1, reading.time, out)
+        else:
+            self.early.hold(reading, since)
+
+    def _deliver(
+        self,
+        numbers: list[int],
+        y: Any,
+        position: str,
+        time: datetime | None,
+        out: list[Output],
+        first: bool = True,
+    ) -> None:
+        """Errors against one label move together, so the monitors see just one of them."""
+        scorer = self._scorer
+        if is_na(y) and scorer.predictor.takes_na(self.held(numbers[0]).prediction) is False:
+            return
+        watched = numbers[zlib.crc32(b"%d" % numbers[0]) % len(numbers)] if first else None
+        for number in numbers:
+            if self._context.settings.labels.in_order:
+                self.pending.set_note(number, [y, position, number == watched])
+                seq = self.held(number).prediction.seq
+            else:
+                seq = self._settle(number, y, number == watched, time, out, real=True)
+            scorer.gaps.labelled(seq, scorer.seq, is_default=False)
+        scorer.count_labels(first, 0, time, out)
+
+    def _settle(
+        self, number: int, y: Any, watched: bool, time: datetime | None, out: list[Output], real: bool
+    ) -> int:
+        """Return the prediction's seq."""
+        scorer, (id, entry) = self._scorer, self.pending.read(number)
+        held: Held[Any] = self._decode(entry)
+        is_class = scorer.predictor.takes_na(held.prediction) if is_na(y) and real else True
+        if is_class:
+            scorer.report(id, scorer.observe(held.prediction, y), time, out, watched)
+        elif is_class is None:
+            scorer.put_off(id, held.prediction, y)
+        self._forget(id, number, y if real else None, held)
+        return held.prediction.seq
+
+    def _finish(self, number: int, time: datetime | None, out: list[Output]) -> None:
+        """Settle with the label that waits, else with the default, else give up."""
+        context, note, scorer = self._context, self.pending.note(number), self._scorer
+        id = self.pending.read(number)[0]
+        y, position, watched = note or (context.reader.default_label, id, True)
+        try:
+            if y is not None:
+                seq = self._settle(number, y, watched, time, out, real=bool(note))
+                if not note:
+                    context.counters["defaulted"] += 1
+                    scorer.gaps.labelled(seq, scorer.seq, is_default=True)
+                return
+        except Unusable as error:
+            scorer.reject(Record(position, {"id": id, context.settings.fields.target: y}), error, out)
+        self._forget(id, number, None, self.held(number))
+        context.counters["expired"] += 1
+
+    def _give_up(self, number: int, time: datetime | None, out: list[Output]) -> None:
+        """Before its wait has run out, so it must not take the default."""
+        if self.pending.note(number):
+            self._finish(number, time, out)
+            return
+        self._forget(self.pending.read(number)[0], number, None, self.held(number))
+        self._context.counters["not_held"] += 1
+        if self._context.reader.default_label is not None:
+            self._scorer.lose("given up at labels.max_pending, before it could take labels.default")
+
+    def _forget(self, id: str, number: int, y: Any, held: Held[Any]) -> None:
+        self.pending.remove(id, number)
+        if y is not None or id not in self._scorer.recent:
+            self._scorer.remember(id, y, held.mark)
+        if held.listed and id not in self.pending:
+            self._tell(Closed(id, self._scorer.key, y is not None))
+
+    def _tell(self, notice: Opened | Closed) -> None:
+        self._context.forwarded.append((BY_ID, control_record(bucket_of(notice.id), notice)))
+
+    def _tick(self, most: int, time: datetime | None, out: list[Output]) -> None:
+        unmatched, rejected = self.early.tick(self._clock, most)
+        for record in rejected:
+            self._scorer.reject(record, Unusable(*record.problem or ("", "")), out)
+        if unmatched:
+            self._scorer.count_labels(0, unmatched, time, out)
+
+    def parts(self, changed_only: bool) -> dict[str, Any]:
+        own = {"join": {"clock": self._clock.state(), "abandoned": list(self._abandoned)}}
+        return own | self.pending.parts(changed_only) | self.early.parts(changed_only)
+
+    def mark_saved(self) -> None:
+        self.pending.mark_saved()
+        self.early.store.mark_saved()
+
+    def load(self, parts: dict[str, Any]) -> None:
+        own = parts.pop("join")
+        self._clock, self._abandoned = EventClock(*own["clock"]), dict.fromkeys(own["abandoned"])
+        self.pending.load(parts)
+        self.early.load(parts)

@@ -1,0 +1,1 @@
+"""What turns a key's features into a region, and learns from its labels."""

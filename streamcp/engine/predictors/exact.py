@@ -1,0 +1,73 @@
+"""One key's exact predictor, which is its model and its calibrator in one."""
+
+from datetime import datetime
+from typing import Any
+
+from streamcp.conformal import Outcome, Prediction, exact
+from streamcp.conformal.exact.columns import TooManyColumns
+from streamcp.conformal.exact.predictor import ExactPredictor
+from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
+from streamcp.engine.predictors.calibrated import require_room_for_class, takes_na
+from streamcp.errors import Unusable
+from streamcp.settings import Settings
+from streamcp.settings.sections import Limits
+
+
+def _new_predictor(settings: Settings, seed: int) -> ExactPredictor:
+    model, conformal = settings.model, settings.conformal
+    options: dict[str, Any] = {"window": model.window, "seed": seed}
+    if model.kind == "gaussian":
+        return exact.GaussianRegressor(conformal.levels, **options)
+    options["smoothed"] = conformal.smoothed
+    if model.kind == "ridge":
+        return exact.RidgeRegressor(conformal.levels, penalty=model.penalty, **options)
+    if not settings.classifies:
+        return exact.NearestNeighbourRegressor(conformal.levels, **options)
+    by_label: Any = "label" if conformal.mondrian == "label" else None
+    return exact.NearestNeighbourClassifier(conformal.levels, k=model.k, mondrian=by_label, **options)
+
+
+class ExactAdapter:
+    __slots__ = ("_classifies", "_predictor", "_seed")
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self._classifies = settings.classifies
+        self._seed = seed
+        self._predictor: Any = _new_predictor(settings, seed)
+
+    def retune(self, settings: Settings) -> None:
+        pass
+
+    def reset_model(self, settings: Settings) -> None:
+        self._predictor = _new_predictor(settings, self._seed)
+
+    def predict(self, x: dict[str, Any], supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
+        try:
+            prediction: Prediction[Any] = self._predictor.predict_region(x, category=category, seq=seq)
+        except TooManyColumns as error:
+            raise Unusable("too_many_features", str(error)) from error
+        return prediction
+
+    def takes_na(self, prediction: Prediction[Any]) -> bool | None:
+        return takes_na(self._predictor._classes)
+
+    def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
+        if self._classifies:
+            require_room_for_class(y, self._predictor._classes, limits)
+        try:
+            outcome: Outcome = self._predictor.observe(prediction, y)
+        except TooManyColumns as error:
+            raise Unusable("too_many_features", str(error)) from error
+        return outcome
+
+    def event(
+        self, prediction: Prediction[Any], id: str, key: str | None, time: datetime | None
+    ) -> IntervalEvent | SetEvent:
+        return prediction_event(prediction, self._classifies, id, key, time)
+
+    def parts(self, secret: bytes | None) -> dict[str, Any]:
+        return {"model": self._predictor._state()}
+
+    def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
+        if "model" in parts:
+            self._predictor._restore(parts.pop("model"))

@@ -1,0 +1,96 @@
+"""river's Hoeffding trees, behind the same standardising and clipping as the linear models."""
+
+import math
+from itertools import islice
+from typing import Any
+
+from streamcp.conformal.compiled import Array, kernel
+from streamcp.engine.predictors import moments
+from streamcp.engine.predictors.own_model import TARGET, OwnModel
+
+
+@kernel
+def _standardised(table: Array, row: int, value: float) -> float:
+    return moments.standardised(table, row, value)
+
+
+@kernel
+def _learn(table: Array, row: int, value: float) -> None:
+    moments.learn(table, row, value)
+
+
+class _Tree(OwnModel):
+    def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
+        inputs = {}
+        for name, value in x.items():
+            pair = self._encode({name: value}, learning)
+            if len(pair):
+                row = int(pair[0])
+                if math.isnan(pair[1]):
+                    inputs[name] = value
+                    continue
+                if learning:
+                    _learn(self._table, row, pair[1])
+                inputs[name] = _standardised(self._table, row, pair[1])
+        return inputs
+
+
+class TreeRegressor(_Tree):
+    def __init__(self, most_categories: int = 1000) -> None:
+        from river import linear_model, optim, tree
+
+        super().__init__(most_categories)
+        leaf = linear_model.LinearRegression(loss=optim.losses.Huber(1.0))
+        self.inner = tree.HoeffdingTreeRegressor(leaf_model=leaf, max_depth=12)
+
+    def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
+        # The leaves' linear models take no text, so a category stands for its labels' mean, once it has one.
+        numbers = {}
+        for name, value in x.items():
+            if type(value) is not str:
+                numbers[name] = value
+            elif (row := self._rows.get((name, value))) is not None:
+                numbers[name] = float(self._table["mean"][row])
+            elif learning:
+                self._add_row((name, value), is_category=True)
+        return super()._inputs(numbers, learning)
+
+    def predict_one(self, x: dict[Any, Any]) -> float:
+        target = self._table[TARGET]
+        return float(target["mean"] + target["spread"] * self.inner.predict_one(self._inputs(x, False)))
+
+    def learn_one(self, x: dict[Any, Any], y: float) -> None:
+        _learn(self._table, TARGET, y)
+        # Clipped labels go into the categories' means too, or one wild label would be many wild inputs.
+        y = _standardised(self._table, TARGET, y)
+        self.inner.learn_one(self._inputs(x, True), y)
+        for feature in x.items():
+            if (row := self._rows.get(feature)) is not None:
+                _learn(self._table, row, y)
+
+
+class TreeClassifier(_Tree):
+    def __init__(self, most_categories: int = 1000) -> None:
+        from river import tree
+
+        super().__init__(most_categories)
+        # river's compiled tree takes only numbers. Naming any nominal attribute selects the one for text too.
+        self.inner = tree.HoeffdingTreeClassifier(max_depth=12, nominal_attributes=[None])
+
+    def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
+        """A tree splits on a name as text or as a number for good, so a feature that changes type gets another."""
+        inputs = super()._inputs(x, learning)
+        for name in self._category_counts.keys() & inputs.keys():
+            if (row := self._rows.get(name)) is not None:
+                began_as_text = any(
+                    type(known) is tuple and known[0] == name for known in islice(self._rows, row)
+                )
+                if began_as_text != (type(inputs[name]) is str):
+                    inputs[f"{name}\0"] = inputs.pop(name)
+        return inputs
+
+    def predict_proba_one(self, x: dict[Any, Any]) -> Any:
+        return self.inner.predict_proba_one(self._inputs(x, False))
+
+    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
+        self.inner.learn_one(self._inputs(x, True), y)

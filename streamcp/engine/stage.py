@@ -1,0 +1,124 @@
+"""A stage of the engine: state that is kept by key, and saved and loaded a key at a time.
+
+There are two. The keys' own stage makes every output, and the by-id stage finds the key of a label that names
+none. They talk by forwarding records. `Engine` runs both and passes those on; a Kafka worker runs a pair for each
+partition, and passes them through topics.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, KeysView
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from streamcp.engine.context import Context
+from streamcp.engine.events import Output
+from streamcp.engine.state.migrations import migrated
+from streamcp.engine.state.snapshot import Parts, Reset, seal, unseal
+from streamcp.errors import Stopped
+from streamcp.monitors import Alert
+from streamcp.records.record import Record
+from streamcp.settings import Settings
+from streamcp.text import shown
+
+
+class Saveable(Protocol):
+    def parts(self, changed_only: bool) -> dict[str, Any]: ...
+    def mark_saved(self) -> None: ...
+    def load(self, parts: dict[str, Any]) -> None: ...
+
+
+Member = TypeVar("Member", bound=Saveable)
+
+
+class Census(Struct):
+    """What a stage holds now."""
+
+    keys: int = 0
+    pending: int = 0
+    early: int = 0
+    incidents: list[Alert] = []
+    unwatched: set[str] = set()
+    """The inputs that `input_drift` has no room for, in some key."""
+
+
+class Stage(Generic[Member]):
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.members: dict[str | None, Member] = {}
+
+    def new_member(self, key: str | None) -> Member:
+        raise NotImplementedError
+
+    def handle(self, record: Record, out: list[Output]) -> None:
+        raise NotImplementedError
+
+    def census(self) -> Census:
+        raise NotImplementedError
+
+    def reset(self, key: str | None, what: Reset, out: list[Output]) -> None:
+        raise NotImplementedError
+
+    @property
+    def names(self) -> KeysView[str | None]:
+        return self.members.keys()
+
+    def note_arrival(self, time: float) -> None:
+        """When the records to come entered the ordered log, in epoch seconds."""
+        self.context.arrival = time
+
+    def take_forwarded(self) -> list[tuple[str, Record]]:
+        """The records for a stage, each with its key set, that have come up since the last call."""
+        forwarded, self.context.forwarded = self.context.forwarded, []
+        return forwarded
+
+    def take_counters(self) -> Counter[str]:
+        counters, self.context.counters = self.context.counters, Counter()
+        return counters
+
+    def drop(self, keys: Iterable[str | None]) -> None:
+        for key in list(keys):
+            del self.members[key]
+
+    def retune(self, settings: Settings) -> None:
+        self.context.adopt(settings)
+
+    def save_all(self) -> list[tuple[str | None, Parts]]:
+        return [
+            (key, {name: seal(part) for name, part in self._parts(key, False).items()})
+            for key in self.members
+        ]
+
+    def save_changes(self, key: str | None) -> dict[str, bytes | None]:
+        """The parts that changed since the last call. None stands for one that is gone."""
+        parts = {name: None if part is None else seal(part) for name, part in self._parts(key, True).items()}
+        self.members[key].mark_saved()
+        return parts
+
+    def load(self, key: str | None, sealed: Parts) -> None:
+        member = self.new_member(key)
+        try:
+            parts = {
+                name: migrated(name, unseal(f"its part {name}", part), part[0])
+                for name, part in sealed.items()
+            }
+            member.load(parts)
+            if parts:
+                raise Stopped(f"it has parts that this streamcp does not know ({', '.join(parts)}): upgrade")
+        except Stopped as error:
+            raise Stopped(f"the state of key {shown(key)} cannot be loaded: {error}") from error
+        except (KeyError, TypeError, ValueError) as error:
+            raise Stopped(
+                f"the state of key {shown(key)} cannot be loaded: a part is missing or malformed "
+                f"({type(error).__name__}: {error}). Restore it from a copy, or reset the state"
+            ) from error
+        self.members[key] = member
+
+    def _parts(self, key: str | None, changed_only: bool) -> dict[str, Any]:
+        try:
+            return self.members[key].parts(changed_only)
+        except Exception as error:  # pickling runs the user's code
+            raise Stopped(
+                f"the state of key {shown(key)} cannot be saved ({type(error).__name__}: {error}). "
+                "The previous snapshot stays. Make the model picklable"
+            ) from error

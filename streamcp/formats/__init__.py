@@ -1,0 +1,1 @@
+"""Files and messages to records. A format is one module or folder."""

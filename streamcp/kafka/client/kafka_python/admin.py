@@ -1,0 +1,63 @@
+"""Topics, offsets and groups."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
+from kafka.protocol.consumer import IsolationLevel
+
+from streamcp.kafka.client.connection import milliseconds
+from streamcp.kafka.client.kafka_python.connector import Connector
+from streamcp.kafka.client.transport import Edge, Partition
+
+
+class PythonAdmin:
+    def __init__(self, connector: Connector) -> None:
+        self._translated = connector.translated
+        self._timeout = milliseconds(connector.kafka.connect_timeout)
+        self._admin = connector.connect(KafkaAdminClient, {"request_timeout_ms": self._timeout})
+
+    def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
+        return {name: len(topic["partitions"]) for name, topic in self._described(topics).items()}
+
+    def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
+        return {name: topic.get("topic_id") or "" for name, topic in self._described(topics).items()}
+
+    def _described(self, topics: Sequence[str]) -> dict[str, Any]:
+        found = {}
+        with self._translated():
+            for topic in self._admin.describe_topics(list(topics)):
+                error = errors.for_code(topic["error_code"])
+                if error is errors.NoError:
+                    found[topic["name"]] = topic
+                elif error is not errors.UnknownTopicOrPartitionError:
+                    raise error(topic["name"])
+        return found
+
+    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+        spec = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
+        with self._translated(), contextlib.suppress(errors.TopicAlreadyExistsError):
+            self._admin.create_topics({topic: spec})
+
+    def config(self, topic: str) -> dict[str, str]:
+        resource = ConfigResource(ConfigResourceType.TOPIC, topic)
+        with self._translated():
+            described = self._admin.describe_configs([resource], config_filter="all")
+        return {name: entry["value"] for name, entry in described["topic"][topic].items()}
+
+    def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]:
+        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        with self._translated():
+            found = self._admin.list_partition_offsets(wanted, level, self._timeout) if wanted else {}
+        return {Partition(*partition): entry.offset for partition, entry in found.items()}
+
+    def member_count(self, group: str) -> int:
+        with self._translated():
+            return len(self._admin.describe_groups([group])[group]["members"])
+
+    def close(self) -> None:
+        self._admin.close()

@@ -1,0 +1,124 @@
+"""The Schema Registry's HTTP interface."""
+
+import base64
+import http.client
+import ssl
+import urllib.error
+import urllib.parse
+import urllib.request
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from streamcp.errors import Refused, Stopped, Unusable
+from streamcp.kafka.client.connection import without_secrets
+from streamcp.kafka.client.plaintext import is_loopback
+from streamcp.kafka.client.transport import Unavailable
+from streamcp.settings.sections import Kafka, seconds
+
+LONGEST_ANSWER = 16 * 2**20
+MOST_REFERENCES = 200
+# The registry's own codes. A bare 404 may come from a wrong URL or a proxy, and proves nothing.
+_NO_SCHEMA, _NO_VERSION = (40403,), (40401, 40402)
+
+
+class Reference(Struct, frozen=True):
+    subject: str
+    version: int
+
+
+class Registered(Struct, rename="camel"):
+    schema: str
+    schema_type: str | None = None
+    references: list[Reference] | None = None
+
+
+class _Failure(Struct):
+    error_code: int
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would carry the password to another host."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+class Registry:
+    def __init__(self, kafka: Kafka) -> None:
+        self._kafka, self.url = kafka, _checked(kafka.registry or "")
+        trust = ssl.create_default_context()
+        if kafka.ca_file:
+            trust.load_verify_locations(kafka.ca_file)
+        # The environment's proxy would take a login that is meant for this machine elsewhere, unencrypted.
+        local = is_loopback(urllib.parse.urlsplit(self.url).hostname or "")
+        self._opener = urllib.request.build_opener(
+            _NoRedirects,
+            urllib.request.HTTPSHandler(context=trust),
+            urllib.request.ProxyHandler({} if local else None),
+        )
+        self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
+        if kafka.registry_username:
+            login = f"{kafka.registry_username}:{kafka.registry_password or ''}"
+            self._headers["Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
+
+    def fetch(self, id: int | str) -> tuple[str, list[str]]:
+        """The type of the schema with this id or GUID, and its text after those that it refers to."""
+        found = self._get(f"schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}", _NO_SCHEMA)
+        kind = found.schema_type or "AVRO"
+        return kind, self._texts(found, set()) if kind == "AVRO" else []
+
+    def _texts(self, found: Registered, seen: set[Reference]) -> list[str]:
+        texts: list[str] = []
+        for reference in found.references or ():
+            if reference not in seen:
+                seen.add(reference)
+                if len(seen) > MOST_REFERENCES:
+                    raise Unusable("invalid_avro", f"its schema refers to over {MOST_REFERENCES} others")
+                subject = urllib.parse.quote(reference.subject, safe="")
+                path = f"subjects/{subject}/versions/{reference.version}?deleted=true"
+                texts += self._texts(self._get(path, _NO_VERSION), seen)
+        return [*texts, found.schema]
+
+    def _get(self, path: str, unknown: tuple[int, ...]) -> Registered:
+        status, body = self._request(path)
+        if status in (401, 403):
+            raise Stopped(
+                f"the Schema Registry at {self.url} refused access (HTTP {status}). "
+                "Check kafka.registry_username, kafka.registry_password and that user's permissions"
+            )
+        try:
+            if status == 200:
+                return msgspec.json.decode(body, type=Registered)
+            if status == 404 and msgspec.json.decode(body, type=_Failure).error_code in unknown:
+                raise Unusable("unknown_schema", f"the Schema Registry has no {path.partition('?')[0]}")
+        except (ValueError, RecursionError):
+            pass
+        raise Unavailable(f"HTTP {status}, and no schema")
+
+    def _request(self, path: str) -> tuple[int, bytes]:
+        request = urllib.request.Request(f"{self.url}/{path}", headers=self._headers)
+        try:
+            try:
+                response = self._opener.open(request, timeout=seconds(self._kafka.connect_timeout))
+            except urllib.error.HTTPError as error:
+                response = error
+            with response:
+                return response.status, response.read(LONGEST_ANSWER)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Unavailable(without_secrets(self._kafka, error)[:200]) from None
+
+
+def _checked(url: str) -> str:
+    if "@" in url:
+        raise Refused(
+            "setting kafka.registry: put the login in kafka.registry_username and kafka.registry_password"
+        )
+    try:
+        parts = urllib.parse.urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url.rstrip("/")
+    except ValueError:
+        pass
+    raise Refused('setting kafka.registry: expected one URL, such as "https://registry.internal:8081"')

@@ -1,3 +1,0 @@
-"""Reading event logs, and writing results."""
-
-__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""The betting detectors, and the incidents that they open."""

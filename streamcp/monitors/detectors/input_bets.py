@@ -1,0 +1,105 @@
+"""The kernel that bets on each watched input's rank. All inputs share one alarm."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from streamcp.conformal.compiled import Array, Direct, inlined, kernel, uniform
+from streamcp.monitors.detectors import incidents
+from streamcp.monitors.detectors.bag import FULL, rank_and_add
+from streamcp.monitors.detectors.bets import EDGES, cell_of, payoffs_of, shift
+
+WIDTHS = np.diff(EDGES)
+
+
+def _stretch(factor: float) -> Array:
+    return payoffs_of(lambda p: NormalDist().cdf(NormalDist().inv_cdf(p) / factor))
+
+
+# By cell and bet. One more bet follows the recent cells, which finds a change in the mix of categories.
+PAYOFFS = np.ascontiguousarray(
+    np.transpose([*map(shift, (0.3, -0.3, 0.8, -0.8, 1.8, -1.8)), *map(_stretch, (1.4, 2.5, 0.55))])
+)
+BETS = PAYOFFS.shape[1] + 1
+FOLLOWING = 0.03
+COLUMN = np.dtype(
+    [
+        ("size", "i8"),
+        ("capital", "f8", BETS),
+        ("best_run", "f8", BETS),  # the most that a bet would have won from any one start
+        ("run_start", "i8", BETS),
+        ("recent", "f8", len(WIDTHS)),  # each cell's recent share, less its width
+    ]
+)
+STATE = np.dtype([("count", "i8"), ("seed", "i8"), ("threshold", "f8"), ("column", "i8"), ("since", "i8")])
+
+
+@inlined
+def _bet(columns: Array, at: int, cell: int, seq: int) -> float:
+    column, total = columns[at], 0.0
+    for bet in range(BETS):
+        payoff = PAYOFFS[cell, bet] if bet < BETS - 1 else 1.0 + 0.5 * column.recent[cell] / WIDTHS[cell]
+        column.capital[bet] = (column.capital[bet] + 1.0) * payoff
+        total += column.capital[bet]
+        fresh = column.best_run[bet] <= 1.0
+        column.run_start[bet] = seq if fresh else column.run_start[bet]
+        column.best_run[bet] = max(column.best_run[bet], 1.0) * payoff
+    for other in range(len(WIDTHS)):
+        column.recent[other] = (1.0 - FOLLOWING) * column.recent[other] - FOLLOWING * WIDTHS[other]
+    column.recent[cell] += FOLLOWING
+    return total
+
+
+@inlined
+def _update(
+    states: Array,
+    detectors: Array,
+    columns: Array,
+    anchors: Array,
+    counts: Array,
+    watched: Array,
+    rows: Array,
+    row: int,
+) -> bool:
+    """Take a row of the sample, and return whether the incident opened or resolved."""
+    state, seq = states[0], int(rows[row, 0])
+    total, most, richest = 0.0, 0.0, 0
+    for at in watched:
+        value, size = rows[row, at + 1], columns[at].size % FULL
+        tie, place = uniform(state.seed, state.count, 2 * at), uniform(state.seed, state.count, 2 * at + 1)
+        rank = rank_and_add(anchors, counts, at, size, -math.inf if math.isnan(value) else value, tie, place)
+        columns[at].size = size + 1
+        capital = _bet(columns, at, cell_of(rank), seq)
+        total += capital
+        if capital > most:
+            most, richest = capital, at
+    state.count += 1
+    if total < state.threshold:
+        return bool(detectors[0].open) and incidents.resolve_if_quiet(detectors, 0, state.count)
+    state.column, state.since = richest, columns[richest].run_start[np.argmax(columns[richest].capital)]
+    columns[richest].size = 0
+    for at in watched:
+        for bet in range(BETS):
+            columns[at].capital[bet] = columns[at].best_run[bet] = 0.0
+    return incidents.alarm(detectors, 0, state.count)
+
+
+@Direct
+@kernel
+def update(
+    states: Array,
+    detectors: Array,
+    columns: Array,
+    anchors: Array,
+    counts: Array,
+    watched: Array,
+    rows: Array,
+    start: int,
+    count: int,
+) -> int:
+    """Take `count` rows, or stop after one that brings news. Returns which that was, from 1, or else 0."""
+    for taken in range(count):
+        if _update(states, detectors, columns, anchors, counts, watched, rows, start + taken):
+            return taken + 1
+    return 0

@@ -1,0 +1,201 @@
+"""The five detectors' kernel: bet on each outcome, and alarm when the capital is too large for chance.
+
+Capital follows the Shiryaev–Roberts rule R ← (R + 1)·payoff, so a detector does not age.
+"""
+
+import math
+
+import numpy as np
+
+from streamcp.conformal.compiled import DRAW_BAGS, Array, Direct, inlined, kernel, uniform
+from streamcp.monitors.detectors import incidents
+from streamcp.monitors.detectors.bag import FULL, rank_and_add
+from streamcp.monitors.detectors.bets import (
+    BET_COUNTS,
+    BIAS,
+    LARGER,
+    OVER,
+    RECOVERY_ODDS,
+    SMALLER,
+    UNDER,
+    cell_of,
+    coverage_payoff,
+    payoff,
+)
+
+HISTORY_LENGTH = 8192
+STATE = np.dtype([("count", "i8"), ("bag_sizes", "i8", 2), ("seed", "i8"), ("threshold", "f8")])
+# One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind.
+# `value` is the residual, or without one the score, for explanations.
+EVENT = np.dtype(
+    [
+        ("seq", "i8"),
+        ("value", "f4"),
+        ("missed", "u2"),
+        ("unfilled", "u2"),
+        ("cells", "u1", 2),
+        ("judged", "u1"),
+    ]
+)
+SCORES, RESIDUALS = 0, 1
+UNJUDGED = -1  # in place of `missed` or `unfilled`, in warm-up
+
+
+def new_detectors(levels: int) -> Array:
+    detectors = np.zeros(2 * levels + 3, incidents.DETECTOR)
+    detectors["kind"] = [UNDER, OVER] * levels + [LARGER, SMALLER, BIAS]
+    detectors["level"][: 2 * levels] = np.repeat(np.arange(levels), 2)
+    return detectors
+
+
+@kernel
+def slack_for(delay: float) -> float:
+    """The tolerance for labels this late, in units of √(ε(1 − ε)).
+
+    While labels are in flight the calibrator cannot correct itself, so its error rate wanders: at a delay
+    of 20 as much as that of a fixed sample of 1,000 scores, and more when one interval serves a whole
+    large batch. The growth is fitted to simulations; `benchmarks.monitors` checks it.
+    """
+    growth = delay / 20 if delay < 20 else min(math.sqrt(math.sqrt(delay / 20)), 5.0)
+    return 2 / math.sqrt(1000) * growth
+
+
+@inlined
+def _seen_by(kind: int, level: int, history: Array, at: int) -> int:
+    """What a detector bets on in an event, or -1 if the event is not for it."""
+    event = history[at]
+    if kind > OVER:
+        return int(event.cells[RESIDUALS if kind == BIAS else SCORES])
+    if not event.judged >> kind & 1:
+        return -1
+    return int(np.int64(event.missed if kind == UNDER else event.unfilled) >> level & 1)
+
+
+@kernel
+def _change_age(history: Array, now: int, span: int, kind: int, level: int, bet: int, rate: float) -> int:
+    """The length of the latest stretch on which the winning bet gained most."""
+    gain, best_gain, best_age = 0.0, -math.inf, 1
+    for age in range(1, min(span, len(history)) + 1):
+        seen = _seen_by(kind, level, history, (now - age) % len(history))
+        if seen >= 0:
+            gain += math.log(payoff(kind, bet, seen, rate))
+            if gain > best_gain:
+                best_gain, best_age = gain, age
+    return best_age
+
+
+@inlined
+def _update(
+    states: Array,
+    detectors: Array,
+    anchors: Array,
+    counts: Array,
+    history: Array,
+    epsilons: Array,
+    outcome: tuple[int, float, float, int, int],
+    tolerance: float,
+    delay: float,
+) -> bool:
+    seq, error, residual, missed, unfilled = outcome
+    state, slack = states[0], slack_for(delay)
+    at = state.count % len(history)
+    event = history[at]
+    event.seq, event.judged = seq, (missed != UNJUDGED) << UNDER | (unfilled != UNJUDGED) << OVER
+    event.value = min(max(error if math.isnan(residual) else residual, -1e38), 1e38)
+    event.missed, event.unfilled = max(missed, 0), max(unfilled, 0)
+    for bag in range(1 if math.isnan(residual) else 2):
+        size = state.bag_sizes[bag] % FULL
+        tie = uniform(state.seed, state.count, DRAW_BAGS + 2 * bag)
+        place = uniform(state.seed, state.count, DRAW_BAGS + 2 * bag + 1)
+        rank = rank_and_add(anchors, counts, bag, size, residual if bag else error, tie, place)
+        event.cells[bag] = cell_of(rank)
+        state.bag_sizes[bag] = size + 1
+    state.count += 1
+    now, news, scores_alarmed = state.count, False, False
+    for index in range(len(detectors) - math.isnan(residual)):
+        detector = detectors[index]
+        kind, rate = int(detector.kind), 0.0
+        seen = _seen_by(kind, detector.level, history, at)
+        if seen < 0:
+            continue
+        if kind <= OVER:
+            epsilon = epsilons[detector.level]
+            margin = tolerance + slack * math.sqrt(epsilon * (1 - epsilon))
+            rate = min(epsilon + margin, 1.0) if kind == UNDER else max(epsilon - margin, 0.0)
+        total = 0.0
+        if kind != OVER or rate > 0:
+            for bet in range(BET_COUNTS[kind]):
+                detector.capital[bet] = (detector.capital[bet] + 1.0) * payoff(kind, bet, seen, rate)
+                total += detector.capital[bet]
+        if total >= state.threshold:
+            if incidents.alarm(detectors, index, now):
+                span = now - detector.started_at
+                detector.change_age = _change_age(
+                    history, now, span, kind, detector.level, detector.best_bet, rate
+                )
+                news = True
+            incidents.restart(detectors, index, now)
+            if kind == BIAS:
+                state.bag_sizes[RESIDUALS] = 0
+            scores_alarmed |= kind in (LARGER, SMALLER)
+        elif detector.open:
+            if kind <= OVER:
+                loss = -math.log(coverage_payoff(RECOVERY_ODDS[kind], seen, rate))
+                detector.recovery = max(0.0, detector.recovery + loss)
+            if kind > OVER or detector.recovery >= incidents.RECOVERED or rate == 0:
+                news |= incidents.resolve_if_quiet(detectors, index, now)
+    if scores_alarmed:
+        state.bag_sizes[SCORES] = 0
+        incidents.restart(detectors, len(detectors) - 3, now)
+        incidents.restart(detectors, len(detectors) - 2, now)
+    return news
+
+
+@Direct
+@kernel
+def update(
+    states: Array,
+    detectors: Array,
+    anchors: Array,
+    counts: Array,
+    history: Array,
+    epsilons: Array,
+    seq: int,
+    error: float,
+    residual: float,
+    missed: int,
+    unfilled: int,
+    tolerance: float,
+    delay: float,
+) -> bool:
+    """Take one outcome, and return whether an incident opened or resolved.
+
+    `residual` is NaN for classes. The coverage detectors allow
+    ε to be off by tolerance + slack_for(delay)·√(ε(1 − ε)).
+    """
+    outcome = (seq, error, residual, missed, unfilled)
+    return _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delay)
+
+
+@kernel
+def update_until_news(
+    states: Array,
+    detectors: Array,
+    anchors: Array,
+    counts: Array,
+    history: Array,
+    epsilons: Array,
+    seqs: Array,
+    errors: Array,
+    residuals: Array,
+    missed: Array,
+    unfilled: Array,
+    tolerance: float,
+    delays: Array,
+) -> int:
+    """Take outcomes until one brings news, and return how many were taken."""
+    for at in range(len(seqs)):
+        outcome = (seqs[at], errors[at], residuals[at], missed[at], unfilled[at])
+        if _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delays[at]):
+            return at + 1
+    return len(seqs)

@@ -1,0 +1,57 @@
+"""Driving an engine through a whole log."""
+
+from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import Protocol
+
+from streamcp.engine import Engine
+from streamcp.engine.columns import Columns
+from streamcp.engine.events import Output
+from streamcp.errors import Refused, Stopped
+from streamcp.records.record import SPLIT_LABEL
+from streamcp.replays.log import Log
+from streamcp.settings import Settings
+from streamcp.summary.summary import Summary
+
+Outputs = list[Output] | Columns
+FEWEST, SINGLY, BULK, KEYED_BULK = 16, 256, 4096, 8192  # records in a batch
+
+
+class Replay(Protocol):
+    engine: Engine
+
+    @property
+    def share_done(self) -> float: ...
+
+    def outputs(self, summary: Summary) -> Iterator[Outputs]:
+        """Also keeps the summary's `records` and `counters`."""
+
+
+class LogReplay:
+    def __init__(self, log: Log, settings: Settings, state: bytes | None) -> None:
+        self._log = log
+        try:
+            self.engine = Engine(settings) if state is None else Engine.restore(settings, state)
+        except Stopped as error:
+            raise Refused(f"--load-state: {error}") from None
+        log.first_row = self.engine.rows
+
+    @property
+    def share_done(self) -> float:
+        return self._log.share_read
+
+    def outputs(self, summary: Summary) -> Iterator[Outputs]:
+        remaining, in_bulk = iter(self._log), self.engine.takes_columns
+        largest = SINGLY if not in_bulk else KEYED_BULK if summary.settings.fields.key else BULK
+        # The report reads the monitors between batches, so a short log gets short ones.
+        while batch := list(islice(remaining, min(max(FEWEST, summary.records // 64), largest))):
+            for start in range(0, len(batch), SINGLY):
+                summary.understanding.look_at(batch[start : start + SINGLY])
+            # A row that was split in two is still one record to its owner.
+            summary.records += len(batch) - list(map(attrgetter("source"), batch)).count(SPLIT_LABEL)
+            yield self.engine.handle_many(batch)
+        if not summary.records:
+            raise Refused("the log holds no records")
+        self.engine.rows, summary.was_sorted = self._log.next_row(), self._log.was_sorted
+        summary.take_stock(self.engine)

@@ -1,0 +1,89 @@
+"""Settings that are each of the right type, and still cannot work."""
+
+import re
+from collections.abc import Iterator
+
+from streamcp.settings.sections import TIME_COUNTS, Tables, names, seconds
+from streamcp.text import as_text, folded
+
+
+def _cost_conflicts(settings: Tables) -> Iterator[str]:
+    costs = settings.costs
+    if costs.false_positive is None and costs.false_negative is None:
+        return
+    both = "costs.false_positive and costs.false_negative"
+    if costs.false_negative is None:
+        yield "costs.false_positive needs costs.false_negative: a decision weighs one against the other"
+    if costs.false_positive is None:
+        yield "costs.false_negative needs costs.false_positive: a decision weighs one against the other"
+    if not settings.classifies:
+        yield f'{both} need model.task = "classification"'
+    if settings.exact:
+        yield f'{both} need probabilities, which model.kind = "{settings.model.kind}" does not give'
+    if (threshold := costs.threshold) is not None and not 1e-12 < threshold < 1 - 1e-12:
+        yield f"{both} must be within a factor of 1e12 of each other"
+
+
+def _leaks(settings: Tables) -> Iterator[str]:
+    """Names match whatever their case, so "Fare" would give the label of a record that has only "fare"."""
+    fields, labels = settings.fields, settings.labels
+    known_early = (fields.features, fields.key, fields.id, labels.id, fields.prediction, fields.model_version)
+    for setting, target in (("fields.target", fields.target), ("labels.target", labels.target)):
+        if target and folded(target) in {folded(name) for role in known_early for name in names(role)}:
+            yield f"{setting}: {target} cannot also be a feature, key, id, model version or prediction"
+        if target and folded(target) == folded(settings.category_field or ""):
+            yield 'conformal.mondrian: the target is not known when predicting; for each class, write "label"'
+
+
+def conflicts(settings: Tables) -> Iterator[str]:
+    fields, labels, kafka = settings.fields, settings.labels, settings.kafka
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", settings.name):
+        yield "setting name: it names topics, so use up to 200 letters, digits, dots, dashes and underscores"
+    if not fields.target:
+        yield "no target: name the field to predict with --target or fields.target"
+    yield from _leaks(settings)
+    if settings.model.classes and not (settings.classifies and fields.prediction):
+        yield "model.classes names the columns of supplied probabilities, so it needs classes and fields.prediction"
+    if len(set(map(as_text, settings.model.classes))) < len(settings.model.classes):
+        yield "model.classes: a class is named twice"
+    if len(names(fields.prediction)) > 1 and not settings.classifies:
+        yield 'fields.prediction: several fields are the probabilities of classes; set model.task = "classification"'
+    if format := settings.log.time_format:
+        directives = re.findall("%.", format.replace("%%", ""))
+        if format not in TIME_COUNTS and not 0 < len(directives) == len(set(directives)):
+            yield (
+                f"log.time_format: expected {', '.join(TIME_COUNTS)}, or strptime's codes such as %d/%m/%Y, "
+                "none of which repeats"
+            )
+    if settings.conformal.mondrian == "label" and not settings.classifies:
+        yield 'conformal.mondrian = "label" needs model.task = "classification"; for regression, name a field'
+    if fields.prediction and settings.model.kind != "linear":
+        yield "model.kind and fields.prediction exclude each other: a supplied prediction needs no model"
+    if (negative := settings.model.negative) is not None:
+        positives = ("1", "true") if settings.model.positive is None else (as_text(settings.model.positive),)
+        if as_text(negative) in positives:
+            yield f'model.negative: "{as_text(negative)}" is the positive class too; set model.positive'
+    if settings.classifies and settings.model.kind in ("ridge", "gaussian"):
+        yield f'model.kind = "{settings.model.kind}" predicts numbers; the exact predictor for classes is "knn"'
+    if settings.model.k != 1 and not (settings.classifies and settings.model.kind == "knn"):
+        yield 'model.k is for model.kind = "knn" with classes; for numbers, knn takes the one nearest'
+    yield from _cost_conflicts(settings)
+    if labels.wait is not None and fields.time is None:
+        yield "labels.wait is measured in event time, so it needs fields.time"
+    if labels.wait is None and (labels.default is not None or labels.in_order):
+        yield "labels.default and labels.in_order need labels.wait, to say when a label is not coming"
+    if labels.id and len(names(labels.id)) != max(1, len(names(fields.id))):
+        yield "labels.id must name as many fields as fields.id, in the same order"
+    if (idle := settings.limits.key_idle) is not None:
+        if fields.time is None:
+            yield "limits.key_idle is measured in event time, so it needs fields.time"
+        if labels.wait is not None and seconds(idle) < seconds(labels.wait):
+            yield "limits.key_idle cannot be shorter than labels.wait: a key would go while its labels may yet come"
+    listen = re.fullmatch(r"[\w.-]+:(\d{1,5})", settings.ops.listen or "host:0", re.ASCII)
+    if not listen or int(listen[1]) > 65535:
+        yield 'ops.listen: expected a host and a port, such as "127.0.0.1:9464"'
+    for name in ("webhook", "slack"):
+        if (url := getattr(settings.alerts, name)) and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", url):
+            yield f"alerts.{name}: expected an http or https address, without spaces or a user name"
+    if kafka.sasl and (kafka.username is None or kafka.password is None):
+        yield 'kafka.sasl needs kafka.username and kafka.password, such as password = "${KAFKA_PASSWORD}"'

@@ -1,0 +1,52 @@
+"""What a replay has to say beside its verdict, in the same words in the terminal and in the report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamcp.monitors.alerts import SEVERITIES, Alert
+from streamcp.summary.summary import Summary
+
+_COUNTERS = {
+    "expired": "predictions waited longer than labels.wait for a label",
+    "defaulted": "predictions got labels.default, as no label came within labels.wait",
+    "not_held": "predictions were given up without a label, the oldest first, as labels.max_pending was reached",
+    "labels_unmatched": "labels found no prediction",
+    "keys_expired": "keys were dropped, as they were idle for longer than limits.key_idle",
+    "values_dropped": "values of features were left out, as they were of the wrong type or past a limit",
+}
+
+
+def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
+    for level in figures["levels"]:
+        if count := level["unbounded"]:
+            yield f"{count:,} regions at {100 * level['epsilon']:g}% were unbounded, so cannot miss; sizes omit them."
+    if summary.settings.costs.threshold is not None and not (figures["binary"] or {}).get("decisions"):
+        yield "No decisions were costed: that needs labels of two classes, one of them model.positive."
+    for reason, count in summary.rejections.most_common():
+        first = summary.first_rejections[reason]
+        place = first.position + f" of {first.topic}" * bool(first.topic)
+        # A model's own words may quote any field.
+        said = "rejected.jsonl has what the model raised" if reason == "model_error" else first.message
+        yield f"{count:,} rejected as {reason}, first at position {place}: {said}"
+    if summary.na_labels:
+        yield f"NA was taken as a class, in {summary.na_labels:,} labels. If it means no label, pass --missing NA."
+    for counter, meaning in _COUNTERS.items():
+        if summary.counters[counter]:
+            yield f"{summary.counters[counter]:,} {meaning}."
+    if hint := figures["stride_hint"]:
+        whose = "" if hint["key"] is None else f" for {hint['key']}"
+        others = f", one of {hint['keys']:,} such keys" if hint["keys"] > 1 else ""
+        yield (
+            f"Successive errors are strongly correlated ({hint['autocorrelation']:.2f}{whose}{others}), "
+            f"which raises alerts by itself. If forecasts overlap in time, try --set monitor.stride={hint['stride']}"
+        )
+
+
+def first_alerts(summary: Summary) -> Iterator[tuple[str, Alert]]:
+    """The first alert of each kind, gravest first, with a heading."""
+    for alert in sorted(summary.first_alerts.values(), key=lambda alert: -SEVERITIES.index(alert.severity)):
+        count = summary.incidents[alert.kind]
+        first = f" ({count:,} times), first" if count > 1 else ""
+        key = "" if alert.key is None else f" for {alert.key}"
+        place = " over all keys" if alert.scope == "fleet" else f"{key} at event {alert.seq:,}"
+        yield f"{alert.severity}: {alert.kind}{first}{place}", alert

@@ -1,0 +1,161 @@
+"""The one verdict on a replay, which the terminal, summary.json and the report all give."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from scipy.special import bdtrc
+
+from streamcp.monitors.alerts import Alert, percent
+from streamcp.monitors.unjudged import PLAINLY, material_share, one_class_message, selection_message
+from streamcp.settings import Settings
+from streamcp.summary.labelling import SIGNIFICANCE, Unlabelled
+
+HEADLINES = {
+    "kept": "The promise was kept.",
+    "kept_with_warnings": "The promise was kept, with warnings.",
+    "recovered": "The promise was broken for a time, and then kept again.",
+    "broken": "The promise was not kept.",
+    "not_judged": "The promise cannot be judged.",
+}
+FAILING = ("broken", "not_judged")
+SILENT_SHARE = 0.1  # of predictions; real sensors are down for a hundredth of their time at a stretch
+# Half of what makes an alert, since a whole log is looked at once, and one cohort after another many times.
+SELECTION = PLAINLY / 2
+
+
+class Blindness(Struct):
+    """What the error rate does not cover."""
+
+    settings: Settings
+    lost_records: int
+    lost_labels: int
+    """In inline mode, with their rows."""
+    unmatched: int
+    """Labels that still wait for an example."""
+    unlabelled: Unlabelled
+    classes: list[str]
+    misfits: list[str]
+
+
+def judge(
+    figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert], open_kinds: set[str]
+) -> dict[str, Any]:
+    """`verdict`, `verdict_reasons` and `judged_share`, from the other figures of summary.json."""
+    events = (
+        figures["predictions"]
+        + blindness.lost_records
+        + blindness.lost_labels * (not blindness.settings.joined)
+    )
+    share = min(1.0, figures["scored"] / max(1, min(events, figures["records"])))
+    blind, excess = list(_blind(figures, blindness)), list(_excess(figures))
+    lapses, lasting = figures["alerts_by_kind"].get("under_coverage", 0), "under_coverage" in open_kinds
+    cautions = list(_cautions(figures, blindness, first_alerts))
+    if blind:
+        verdict = "not_judged"
+    elif excess or lasting:
+        verdict = "broken"
+    else:
+        verdict = "recovered" if lapses else "kept_with_warnings" if cautions else "kept"
+    reasons = [*blind, *_rates(figures, within_chance=not excess), *excess]
+    if lapses:
+        ending = "One is still open at the end." if lasting else "None is still open."
+        reasons.append(f"Too many misses raised {counted(lapses, 'alert')}. {ending}")
+    if figures["scored"]:
+        reasons += [*cautions, f"This rests on {percent(share)} of the records."]
+    return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def chance_of_misses(part: dict[str, Any]) -> float:
+    """The chance of so many misses or more under the promise, at the worst ε, allowing for their number."""
+    levels = [level for level in part["levels"] if level["scored"]]
+    tails = [bdtrc(round(at["error_rate"] * at["scored"]) - 1, at["scored"], at["epsilon"]) for at in levels]
+    return float(min(tails)) * len(levels) if levels else math.inf
+
+
+def _blind(figures: dict[str, Any], blindness: Blindness) -> Iterator[str]:
+    settings, labelled, predictions = blindness.settings, figures["labelled"], figures["predictions"]
+    material, lost = material_share(settings.conformal.levels), blindness.lost_records + blindness.lost_labels
+    unlabelled = blindness.unlabelled
+    yield from (f"The settings do not fit the log: {misfit}." for misfit in blindness.misfits)
+    causes = ", ".join(figures["rejected_by_reason"]) or "labels.max_pending"
+    if (share := min(1.0, lost / max(1, figures["records"]))) >= material:
+        yield f"{percent(share)} of the records were rejected or lost ({causes}), and all could be misses."
+    elif (share := blindness.lost_labels / max(1, labelled + blindness.lost_labels)) >= material:
+        yield f"{percent(share)} of the labels were rejected or lost ({causes}), and all could be misses."
+    # A log that is cut from a stream starts with labels that have no example, and leaves no prediction short of one.
+    unmatched = min(blindness.unmatched, unlabelled.share * predictions if labelled else predictions)
+    if (share := unmatched / max(1, labelled + unmatched)) >= material:
+        yield f"{percent(share)} of the labels found no prediction. Check that they spell ids and keys as examples do."
+    if not figures["scored"]:
+        yield _nothing_scored(figures, settings)
+        return
+    if len(blindness.classes) == 1:
+        yield one_class_message(labelled, blindness.classes[0])
+    if unlabelled.selection >= SELECTION:
+        yield selection_message(1 - unlabelled.share)
+    if unlabelled.longest_run >= SILENT_SHARE:
+        yield f"Labels stopped coming for {percent(unlabelled.longest_run)} of the predictions."
+    if unlabelled.whole_groups >= SILENT_SHARE:
+        yield "Whole keys or categories never got a label, and far more of them than chance explains."
+
+
+def _nothing_scored(figures: dict[str, Any], settings: Settings) -> str:
+    if figures["labelled"]:
+        return (
+            f"Too few labels came to get past warm-up. {_warm_up(settings, max(settings.conformal.levels))}"
+        )
+    if settings.joined and not figures["predictions"]:
+        return (
+            "Nothing was predicted: with joined labels, a record that has a target is a label. Try --delay."
+        )
+    return f"No prediction got a label ({settings.fields.target}), so there is no error rate."
+
+
+def _warm_up(settings: Settings, epsilon: float) -> str:
+    where = " in each key" * bool(settings.fields.key)
+    where += " for each Mondrian category" * bool(settings.conformal.mondrian)
+    kept = f", and model.window keeps {settings.model.window:,}" * settings.exact
+    return f"At {100 * epsilon:g}% it takes {math.ceil(1 / epsilon) - 1:,} labels{where}{kept}."
+
+
+def _rates(figures: dict[str, Any], within_chance: bool) -> Iterator[str]:
+    for level in (level for level in figures["levels"] if level["scored"]):
+        excused = ", which is within chance" * (within_chance and level["error_rate"] > level["epsilon"])
+        yield (
+            f"Regions missed {percent(level['error_rate'])} of {counted(level['scored'], 'label')}, "
+            f"against a promised {percent(level['epsilon'])}{excused}."
+        )
+
+
+def _excess(figures: dict[str, Any]) -> Iterator[str]:
+    if chance_of_misses(figures) < SIGNIFICANCE:
+        yield "That is more misses than chance explains."
+    keys = figures["keys"]
+    # Among many keys some are unlucky, so they share the significance.
+    if failed := sum(chance_of_misses(key) < SIGNIFICANCE / len(keys) for key in keys):
+        yield f"{counted(failed, 'key')} of {len(keys):,} missed more than chance explains."
+
+
+def _cautions(figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert]) -> Iterator[str]:
+    for level in (level for level in figures["levels"] if not level["scored"]):
+        warm_up = _warm_up(blindness.settings, level["epsilon"])
+        yield f"The regions at {100 * level['epsilon']:g}% never warmed up, and are not judged. {warm_up}"
+    if 2 * figures["scored"] < figures["labelled"]:
+        yield "Most labels were for regions that were still warming up."
+    if lost := blindness.lost_records + blindness.lost_labels:
+        yield f"{counted(lost, 'record')} could not be used."
+    if blindness.unmatched:
+        yield f"{counted(blindness.unmatched, 'label')} found no prediction."
+    if blindness.unlabelled.whole_groups:
+        yield "Some keys or categories never got a label."
+    kinds = [kind for kind, alert in first_alerts.items() if alert.severity == "warning"]
+    if kinds:
+        yield f"The monitors warned of {', '.join(kinds)}."
+    if figures["warnings"]:
+        yield f"See the {counted(len(figures['warnings']), 'warning')} about the log or the settings."
