@@ -39,16 +39,26 @@ def stream(events, seed=0):
     return objects.round(4), points.round(4), (points + draw.normal(size=events)).round(4)
 
 
-def write_log(path, events, supplied, keys=0):
-    names = [*(["prediction"] if supplied else FEATURES), "y"]
-    line = ("k%d," if keys else "") + ",".join(["%.4f"] * len(names)) + "\n"
+def write_log(path, events, supplied, keys=0, named=False, text=False, classes=False):
+    """`named` rows have a text id and a time, `text` adds a feature of 20 values, and `classes` are three."""
+    names = [*["key"] * bool(keys), *["id", "time"] * named, *["shop"] * text]
+    names += [*(["prediction"] if supplied else FEATURES), "y"]
     with path.open("w") as log:
-        log.write(("key," if keys else "") + ",".join(names) + "\n")
+        log.write(",".join(names) + "\n")
         for start in range(0, events, 10_000):
             objects, points, labels = stream(min(10_000, events - start), seed=start)
-            key = [np.arange(start, start + len(labels)) % keys] if keys else []
-            rows = np.column_stack([*key, points if supplied else objects, labels]).tolist()
-            log.writelines(line % tuple(row) for row in rows)
+            numbers = np.arange(start, start + len(labels))
+            columns = [[f"k{number}" for number in numbers % keys]] if keys else []
+            if named:
+                columns.append([f"order-{number:08x}" for number in numbers])
+                columns.append([f"{time}Z" for time in np.datetime64("2026-01-01T00:00:00") + numbers])
+            if text:
+                columns.append([f"shop-{number}" for number in numbers * 7 % 20])
+            for column in [points] if supplied else objects.T:
+                columns.append([f"{value:.4f}" for value in column.tolist()])
+            grades = np.array(["low", "middle", "high"])[np.digitize(labels, [-1, 1])]
+            columns.append(grades.tolist() if classes else [f"{value:.4f}" for value in labels.tolist()])
+            log.writelines(",".join(cells) + "\n" for cells in zip(*columns, strict=True))
     return path
 
 
@@ -136,10 +146,11 @@ def monitor(events, _):
     return timed(ours), timed(theirs)
 
 
-def replay(events, folder, supplied, keys=0, singly=False):
-    log = write_log(folder / f"{events}.csv", events, supplied, keys)
-    # A model version takes every record off the batch path. This one never changes.
-    more = ["--key", "key"] * bool(keys) + ["--set", "fields.model_version=key"] * singly
+def replay(events, folder, supplied, keys=0, options=(), **shape):
+    """Both sides get the `options`."""
+    log = write_log(folder / f"{events}.csv", events, supplied, keys, **shape)
+    more = ["--key", "key"] * bool(keys) + ["--time", "time"] * ("named" in shape)
+    script = [sys.executable, "-m", "benchmarks.peers.replay", log]
 
     def seconds(command):
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -152,8 +163,8 @@ def replay(events, folder, supplied, keys=0, singly=False):
         return used
 
     return (
-        partial(seconds, lambda results: [*replay_command(log, results, supplied), *more]),
-        partial(seconds, lambda results: [sys.executable, "-m", "benchmarks.peers.replay", log, results]),
+        partial(seconds, lambda results: [*replay_command(log, results, supplied), *more, *options]),
+        partial(seconds, lambda results: [*script, results, *options]),
     )
 
 
@@ -183,12 +194,26 @@ PARTS = {
         "`replay` of supplied predictions, 100 keys",
         "the first script, by key",
     ),
-    "singly": (
-        partial(replay, supplied=True, keys=100, singly=True),
-        300_000,
+    "late": (
+        partial(replay, supplied=True, keys=500, named=True, options=["--delay", "100"]),
+        1_000_000,
         None,
-        "The same, off the batch path",
-        "the same",
+        "The same with 500 keys, text ids, times, and labels 100 late",
+        "the first script, holding its predictions",
+    ),
+    "text": (
+        partial(replay, supplied=False, text=True, options=["--lags", "1,24"]),
+        200_000,
+        None,
+        "`replay` with the default model, a text feature and two lags",
+        "the second script, with those",
+    ),
+    "classes": (
+        partial(replay, supplied=False, classes=True, options=["--task", "classification"]),
+        200_000,
+        None,
+        "`replay` with the default model, for three classes",
+        "the second script, with river's softmax",
     ),
 }
 

@@ -16,7 +16,8 @@ def step(example, state):
     stored = state.get_bytes("member")
     model, intervals = pickle.loads(stored) if stored else (linear(), Intervals())
     name, key, y = example.pop("id"), example.pop("key"), example.pop("y")
-    events = intervals.step(name, key, model.predict_one(example), y)
+    prediction = intervals.issue(name, key, None, model.predict_one(example))
+    events = prediction, *intervals.settle(prediction, y)
     model.learn_one(example, y)
     state.set_bytes("member", pickle.dumps((model, intervals), pickle.HIGHEST_PROTOCOL))
     return events

@@ -104,10 +104,12 @@ def probabilities(by_class: Mapping[Any, Any]) -> dict[Any, float]:
 def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
     """A copy without the missing values (None, NaN). Infinite and huge ones are refused."""
     try:
-        if math.hypot(*x.values()) < LARGEST and Decimal not in map(type, x.values()):
+        values = x.values()
+        sum(values, 0.0)  # the quickest test for a Decimal, which `hypot` would take
+        if math.hypot(*values) < LARGEST:
             return {**x}
     except (TypeError, OverflowError):
-        pass  # text, None or a vast integer: look at each value
+        pass  # text, None, a Decimal or a vast integer: look at each value
     except AttributeError:
         raise wrong_type("a dict of features", x) from None
     present = {name: value for name, value in x.items() if type(value) is str or not is_missing(value)}
