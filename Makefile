@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint kernels wheel fixtures broker
+.PHONY: demo test test-fast lint kernels wheel fixtures broker
 
 demo: .venv/installed
 	$(BIN)/streamcp demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 4 --dist worksteal
+
+test-fast: .venv/installed-dev
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

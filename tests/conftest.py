@@ -6,6 +6,17 @@ from tests.support.broker import NoBroker, any_broker
 from tests.support.pipeline import Pipeline
 
 
+# The fixtures that start a broker, Chromium, and Prometheus.
+SERVER_FIXTURES = {"broker", "browse", "serve"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SERVER_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
+
 def without_broker(reason):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no Kafka broker: {reason}")
 

@@ -17,8 +17,7 @@ from streamcp.engine.gaps.key import KeyGaps
 from streamcp.engine.key_monitor import KeyMonitor
 from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.labels.unmatched import UnmatchedLabels
-from streamcp.engine.predictors.calibrated import CalibratedPredictor
-from streamcp.engine.predictors.exact import ExactAdapter
+from streamcp.engine.predictors.predictor import new_predictor
 from streamcp.errors import Unusable
 from streamcp.monitors import Alert
 from streamcp.records.reader import Reading, fingerprint
@@ -42,16 +41,15 @@ class Scorer:
         self.seed = int.from_bytes(
             hashlib.blake2b(repr((settings.seed, key)).encode(), digest_size=7).digest()
         )
-        self.predictor = (ExactAdapter if settings.exact else CalibratedPredictor)(settings, self.seed)
+        self.predictor = new_predictor(settings, self.seed)
         self.monitor = KeyMonitor(settings, self.seed)
         self.retune()
         self.recent = Recent()
         self.seq = 0
         self.features = FeatureTypes()
         self.gaps = KeyGaps(context, self.seed)
-        self._undecided: list[
-            tuple[str, Prediction[LabelSet], str]
-        ] = []  # labelled NA, before any other class
+        # Labelled NA, before any other class.
+        self._undecided: list[tuple[str, Prediction[LabelSet], str]] = []
         self._categories: dict[str | None, None] = {}
         self._latest_labels: list[tuple[int, Any]] = []
         self._unmatched: UnmatchedLabels | None = None

@@ -6,6 +6,7 @@ import unicodedata
 LONGEST = 400  # characters; no number that we take needs more
 _SPACERS = " '\u2019"
 _BOOLEANS = {"true": 1.0, "false": 0.0}
+_WORD = re.compile(r"(?![tfiTFI])[A-Za-z]")  # how no number starts: not even true, false or inf
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 
 
@@ -29,7 +30,7 @@ def readings(text: str) -> dict[str, float]:
     >>> readings("1,234"), readings("(1.5)"), readings("two")
     ({'.': 1234.0, ',': 1.234}, {'.': -1.5}, {})
     """
-    if len(text) > LONGEST:
+    if len(text) > LONGEST or _WORD.match(text):
         return {}
     typed = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("−", "-")).strip()
     if typed[:1] == "(" and typed[-1] == ")":  # an accountant's minus

@@ -72,12 +72,13 @@ class Values:
         return found.get(self._mark or ".", next(iter(found.values()), float("nan")))
 
     def name(self, field: str, value: Any, spellings: frozenset[str] = NO_NAME) -> str | None:
-        if value is None or value != value:
-            return None
-        if type(value) in (dict, list):
-            raise Unusable(
-                "not_a_name", f"{field}: expected one value, got {shown(value)}{_part(field, value)}"
-            )
+        if type(value) is not str:
+            if value is None or value != value:
+                return None
+            if type(value) in (dict, list):
+                raise Unusable(
+                    "not_a_name", f"{field}: expected one value, got {shown(value)}{_part(field, value)}"
+                )
         text = as_text(value)
         if len(text) > self._longest_name:
             raise Unusable("too_long", f"{field}: longer than limits.name_length ({self._longest_name:,})")

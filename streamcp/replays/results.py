@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from streamcp.engine.columns import Columns
-from streamcp.engine.events import CHANNELS, OUTCOMES, PREDICTIONS, Output
+from streamcp.engine.events import CHANNELS, OUTCOMES, PREDICTIONS, Output, encode_lines
 from streamcp.errors import Refused, Stopped
 from streamcp.summary.summary import Summary
 
@@ -64,12 +64,11 @@ def write_results(
                 files[OUTCOMES].write(outputs.outcomes())
                 outputs = outputs.alerts
             summary.add(outputs)
-            lines: list[list[bytes]] = [[] for _ in CHANNELS]
+            events: list[list[object]] = [[] for _ in CHANNELS]
             for output in outputs:
-                lines[output.channel].append(output.to_json())
-            for file, some in zip(files, lines, strict=True):
-                if some:
-                    file.write(b"\n".join([*some, b""]))
+                events[output.channel].append(output.event)
+            for file, some in zip(files, events, strict=True):
+                file.write(encode_lines(some))
         (scratch / "summary.json").write_bytes(summary.to_json())
         for name, content in extras.items():
             (scratch / name).write_bytes(content())

@@ -33,8 +33,8 @@ def test_costs_follow_the_current_settings():
     stream = KeyState(context, None)
     context.adopt(settings(model=CLASSES, costs=COSTS))
     stream.retune()
-    prediction = stream.forecaster.calibrator.predict_region({False: 0.7, True: 0.3})
-    assert stream.forecaster.event(prediction, "a", None, None).decision == "1"
+    prediction = stream.predictor.calibrator.predict_region({False: 0.7, True: 0.3})
+    assert stream.predictor.event(prediction, "a", None, None).decision == "1"
 
 
 @pytest.mark.parametrize(

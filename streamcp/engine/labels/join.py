@@ -173,7 +173,8 @@ class Join:
         scorer = self._scorer
         if is_na(y) and scorer.predictor.takes_na(self.held(numbers[0]).prediction) is False:
             return
-        watched = numbers[zlib.crc32(b"%d" % numbers[0]) % len(numbers)] if first else None
+        chosen = zlib.crc32(b"%d" % numbers[0]) % len(numbers) if len(numbers) > 1 else 0
+        watched = numbers[chosen] if first else None
         for number in numbers:
             if self._context.settings.labels.in_order:
                 self.pending.set_note(number, [y, position, number == watched])

@@ -97,7 +97,6 @@ class CalibratedPredictor:
         return issue(answer, category, seq, x)
 
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
-        """Whether the label NA is a class. None until there is another class to tell by."""
         if self.two_classes and _has_sides(prediction):
             return "NA" in (self.two_classes.positive, self.two_classes.negative)
         if self.model is None:
