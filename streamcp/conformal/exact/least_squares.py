@@ -6,6 +6,9 @@ suffixes, the newer part has one that grows, and the fit merges the two. So an e
 no trace, and the fit is a function of the examples and the place of the split. No kernel calls BLAS.
 
 Column 0 is the intercept. With one, examples are measured from a recent `origin`, so epoch times lose no digits.
+
+A new column is 0 in every earlier example, so with 0 as its origin no rotation so far would have touched it. A wide
+fit therefore takes it as a row and a column of zeros, with the penalty where they cross, and is not made anew.
 """
 
 import math
@@ -18,6 +21,8 @@ from streamcp.conformal.exact.rows import Rows
 
 # A column is collinear if the earlier ones explain all but this share of it, or all but its own rounding.
 COLLINEAR, ROUNDING = 1e-10, 1e-15
+# Up to this size of factor, a new column refits: that is cheap, and it renews the origin.
+LARGEST_REFIT = 32
 
 
 @inlined
@@ -109,6 +114,13 @@ def project(
     return origin[-1] + (point if abs(point) < 1e150 else 0.0), leverage, rank, z
 
 
+def _widened(factor: Array, size: int) -> Array:
+    """With rows and columns of zeros before the label's."""
+    wide, kept = np.zeros((size, size)), len(factor) - 1
+    wide[:kept, :kept], wide[:kept, -1], wide[-1, -1] = factor[:-1, :-1], factor[:-1, -1], factor[-1, -1]
+    return wide
+
+
 class LeastSquares(OwnsArrays):
     """Adding an example costs O(d²) for d features, and once examples leave, a fit costs O(d³)."""
 
@@ -117,6 +129,8 @@ class LeastSquares(OwnsArrays):
         self.penalty, self.one = penalty, float(intercept)
         self.origin: Array = np.zeros(1)
         self._older = 0
+        self._split_size = 2  # of the factor at the split, which the older part's factors keep
+        self._newer: Array
         self._factor: Array | None = None
         self._rebuild()
 
@@ -124,9 +138,13 @@ class LeastSquares(OwnsArrays):
         rows = self.rows
         rows.add(x, y, category)
         self._factor = None
-        if len(rows.table) > len(self.origin) or len(rows) in (1, 5):  # five are enough for a sound origin
+        wider = len(rows.table) > len(self.origin)
+        # Five examples are enough for a sound origin.
+        if len(rows) in (1, 5) or (wider and (len(rows) < 5 or len(self._newer) < LARGEST_REFIT)):
             self._split()
         else:
+            if wider:
+                self._extend(len(rows.table) + 1)
             _absorb(self._newer, rows.table, rows.stop - 1, rows.stop, self.origin, self.one)
 
     def drop_oldest(self) -> None:
@@ -141,7 +159,8 @@ class LeastSquares(OwnsArrays):
             rows, factor = self.rows, self._newer.copy()
             blocks, loose = divmod(self._older, self._block)
             if blocks:
-                _merge(factor, self._suffixes[blocks - 1])
+                suffix = self._suffixes[blocks - 1]
+                _merge(factor, suffix if len(suffix) == len(factor) else _widened(suffix, len(factor)))
             if loose:
                 _absorb(factor, rows.table, rows.start, rows.start + loose, self.origin, self.one)
             if not self.penalty:
@@ -154,30 +173,40 @@ class LeastSquares(OwnsArrays):
         return project(self.factor(), self.origin, self.one, self.penalty, len(self.rows), vector)
 
     def state(self) -> list[Any]:
-        return [self.rows.state(), self.origin.tolist(), self._older]
+        extended = [self._split_size] if self._split_size < len(self._newer) else []
+        return [self.rows.state(), self.origin.tolist(), self._older, *extended]
 
     def restore(self, state: list[Any]) -> None:
-        rows, origin, self._older = state
+        rows, origin, self._older, *extended = state
+        self._split_size = extended[0] if extended else len(origin) + 1
         self.rows.restore(rows)
         self.origin = np.array(origin)
         self._rebuild()
+
+    def _extend(self, size: int) -> None:
+        new = np.arange(len(self._newer) - 1, size - 1)
+        self.origin = np.concatenate([self.origin[:-1], np.zeros(len(new)), self.origin[-1:]])
+        self._newer = _widened(self._newer, size)
+        self._newer[new, new] = math.sqrt(self.penalty)
 
     def _split(self) -> None:
         """Count every example as older, and move the origin to the median of the latest few."""
         rows = self.rows
         latest = np.sort(rows.table[:, max(rows.start, rows.stop - 5) : rows.stop])
         self.origin = latest[:, latest.shape[1] // 2] * self.one if len(rows) else np.zeros(len(latest))
-        self._older = len(rows)
+        self._older, self._split_size = len(rows), len(self.origin) + 1
         self._rebuild()
 
     def _rebuild(self) -> None:
         rows, size = self.rows, len(self.origin) + 1
         split, suffix = rows.start + self._older, np.zeros((size, size))
-        self._block = max(8, size)  # so that the factors take about as much memory as the examples
+        # So that the factors take about as much memory as the examples.
+        self._block = max(8, self._split_size)
+        kept = [*range(self._split_size - 1), size - 1]
         self._suffixes = []
         for stop in range(split, rows.start + self._block - 1, -self._block):
             _absorb(suffix, rows.table, stop - self._block, stop, self.origin, self.one)
-            self._suffixes.append(suffix.copy())
+            self._suffixes.append(suffix.take(kept, 0).take(kept, 1))
         # The penalty is a made-up example for each coefficient. The intercept's lies at the true zero.
         self._newer = np.diag([1.0] * (size - 1) + [0.0])
         self._newer[0, 1:] = -self.origin
