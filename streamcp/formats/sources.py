@@ -11,9 +11,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-import zstandard
-
 from streamcp.errors import Refused
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 _GZIP = b"\x1f\x8b"
 _ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd starts with a skippable frame
@@ -49,15 +52,15 @@ class Source:
     def opened(self, last: bool = False) -> Iterator[io.BufferedReader]:
         """What is read from a pipe is kept for the next reading, unless this is the `last`."""
         try:
-            with _stream(self._piped(last)) if self.is_pipe else self.path.open("rb") as raw:
+            with stream_of(self._piped(last)) if self.is_pipe else self.path.open("rb") as raw:
                 if last and not self.is_pipe:
                     self._disk = raw
                 magic = raw.peek(4)
                 if magic.startswith(_GZIP):
-                    yield _stream(_gunzipped(raw))
+                    yield stream_of(_unpacked(gzip.GzipFile(fileobj=raw, mode="rb")))
                 else:
-                    yield _stream(_unzstd(raw)) if magic.startswith(_ZSTD) else raw
-        except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError) as error:
+                    yield stream_of(_unpacked(zstd.ZstdFile(raw))) if magic.startswith(_ZSTD) else raw
+        except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
             raise Refused(f"{self.name}: the compressed data is damaged or cut short ({error})") from None
         except PermissionError as error:
             raise Refused(f"{self.name}: {error.strerror}") from None
@@ -75,26 +78,14 @@ class Source:
             yield chunk
 
 
-def _gunzipped(raw: IO[bytes]) -> Iterator[bytes]:
-    with gzip.GzipFile(fileobj=raw, mode="rb") as file:
+def _unpacked(file: io.BufferedIOBase) -> Iterator[bytes]:
+    """What a slow pipe has sent so far is not held back for more."""
+    with file:
         while chunk := file.read1(_CHUNK):
             yield chunk
 
 
-def _unzstd(raw: io.BufferedReader) -> Iterator[bytes]:
-    """zstandard's own stream reader takes a file that is cut short for a whole one."""
-    decompressor = zstandard.ZstdDecompressor()
-    frame = decompressor.decompressobj()
-    # Small steps, since each byte may stand for 32 kB.
-    while packed := (frame.eof and frame.unused_data) or raw.read1(512):
-        if frame.eof:
-            frame = decompressor.decompressobj()
-        yield frame.decompress(packed)
-    if not frame.eof:
-        raise EOFError("it ends inside a zstd frame")
-
-
-def _stream(chunks: Iterator[bytes]) -> io.BufferedReader:
+def stream_of(chunks: Iterator[bytes]) -> io.BufferedReader:
     return io.BufferedReader(_Chunks(chunks), _CHUNK)
 
 

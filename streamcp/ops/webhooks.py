@@ -28,6 +28,7 @@ from streamcp.settings.sections import seconds
 
 LOOK_BACK = 600.0  # how old an alert a new webhook still sends
 LONGEST_PAUSE, HOPELESS_TRIES = 30.0, 3
+LONGEST_RETRY_AFTER = 600.0  # a receiver's mistake must not silence its alerts for hours
 log = logging.getLogger("streamcp")
 
 
@@ -40,6 +41,7 @@ class Webhook(threading.Thread):
         self._leaving = threading.Event()
         self._not_before = time.time() - LOOK_BACK
         self._failures = 0
+        self._retry_after = 0.0
 
     def close(self) -> None:
         self._leaving.set()
@@ -89,7 +91,8 @@ class Webhook(threading.Thread):
                 transactions.commit([], moved, current)
                 committed |= moved
             if not through:
-                self._leaving.wait(min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE))
+                pause = min(0.25 * 2 ** min(self._failures, 10), LONGEST_PAUSE)
+                self._leaving.wait(max(pause, self._retry_after))
 
     def _open(
         self, cluster: Cluster, grant: Grant
@@ -119,6 +122,7 @@ class Webhook(threading.Thread):
                 self._send(queue[0])
             except Undelivered as failure:
                 self._failures += 1
+                self._retry_after = min(failure.retry_after, LONGEST_RETRY_AFTER)
                 self._count(False)
                 gives_up = failure.hopeless and self._failures >= HOPELESS_TRIES
                 log.warning(

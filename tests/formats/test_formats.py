@@ -16,6 +16,7 @@ from streamcp.formats import json_array
 from streamcp.records.reader import Reader
 from streamcp.records.record import LABEL
 from streamcp.replays.log import Log
+from tests.support import burdens
 
 ROWS = [{"x": 'é "],{\\', "y": 1.5}, {"x": "007", "y": 2}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
@@ -105,6 +106,35 @@ def test_a_parquet_path_is_only_a_path(name):
     Path("a1.parquet").write_bytes(parquet("SELECT 1 AS y"))
     Path(name).write_bytes(parquet("SELECT 2 AS y"))
     assert opened(Log([Path(name)], settings_of())) == [{"y": 2}]
+
+
+def test_parquet_rows_of_any_weight_come_whole_and_in_order(read, monkeypatch):
+    monkeypatch.setattr("streamcp.formats.parquet._BATCH_BYTES", 100_000)
+    content = parquet("""SELECT n AS y, 9 - n AS file_row_number, repeat('é', n % 7 * 10) AS "a ""b"" c",
+        [{'t': TIMESTAMPTZ '2024-01-02 03:04:05+02', 'm': MAP {'k': ['x'::BLOB, NULL]}}] AS c0 FROM range(5000) r(n)""")
+    with duckdb.connect() as database:
+        rows = database.execute("SET TimeZone = 'UTC'; SELECT to_json(r) FROM 'made.parquet' r").fetchall()
+    assert [record.raw.decode() for record in read(content)] == [text for (text,) in rows]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["repeat('a', 30000000)", "{'in': repeat('a', 30000000)::BLOB}"],
+    ids=["text", "nested"],
+)
+def test_huge_parquet_cells_cost_their_rows_and_no_memory(cell):
+    burdens.write_huge_cells("huge.parquet", cell=cell)
+    done = burdens.replay_under_a_cap("huge.parquet", "out")
+    assert done.returncode == 0, done.stderr[-2000:]
+    rejected = [json.loads(line) for line in Path("out/rejected.jsonl").read_text().splitlines()]
+    assert [event["reason"] for event in rejected] == ["too_large"] * 100
+    assert len(Path("out/outcomes.jsonl").read_text().splitlines()) == 100
+
+
+def test_huge_cells_within_parquet_lists_refuse_the_file(read):
+    burdens.write_huge_cells("huge.parquet", cell="[repeat('a', 5000000)]", rows=400)
+    with pytest.raises(Refused, match="cells too large"):
+        read(Path("huge.parquet").read_bytes())
 
 
 def test_a_pipe_is_read_as_lines_come():

@@ -81,6 +81,27 @@ def test_accents_and_decimal_commas_may_first_come_after_the_sample(encoding):
     assert texts(records(content.encode(encoding))[-1]) == {"x": "café", "y": "2.5"}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("before", [SAMPLE_BYTES - 8, 5 * SAMPLE_BYTES])
+def test_the_first_accent_decides_wherever_it_comes(encoding, before):
+    content = "x,y\n" + "plain,1\n" * (before // 8) + "café,2\n" + "plain,1\n" * 20_000 + "Köln €,3\n"
+    assert set(column(content.encode(encoding), "x")) == {"plain", "café", "Köln €"}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "bad"), [("utf-8", b"\xe9"), ("utf-8-sig", b"\xff" * 9), ("cp1252", b"\x81")]
+)
+def test_a_bad_byte_costs_its_row_and_no_other(encoding, bad):
+    first, *others = records(TIDY.encode(encoding).replace(b"007", b"006,a" + bad + b",1\n007"))
+    assert (first.problem[0], list(map(texts, others))) == ("invalid_text", ROWS)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("header", ["y", "y,上海"])
+def test_utf16_is_known_by_any_header(encoding, header):
+    assert column(f"{header}\r\n{header.replace('y', '1')}\r\n".encode(encoding)) == ["1"]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 @pytest.mark.parametrize("shift", range(3))
 def test_the_sample_may_end_inside_a_character(encoding, shift):

@@ -1,4 +1,5 @@
 import json
+import socket
 import threading
 import urllib.error
 import urllib.request
@@ -24,6 +25,7 @@ def receiver():
                 server.keys.append(self.headers["Idempotency-Key"])
             self.send_response(status)
             self.send_header("Location", "/elsewhere")
+            self.send_header("Retry-After", server.retry_after)
             self.end_headers()
 
         def log_message(self, *_):
@@ -31,7 +33,7 @@ def receiver():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.got, server.url = 200, [], f"http://127.0.0.1:{server.server_port}"
-        server.keys = []
+        server.keys, server.retry_after = [], "0"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -126,6 +128,29 @@ def test_only_success_is_a_delivery(receiver, status, hopeless):
     with pytest.raises(Undelivered, match=str(status)) as failure:
         post(receiver.url, b"{}", "name", "id", 10)
     assert failure.value.hopeless == hopeless
+
+
+@pytest.mark.parametrize(("header", "seconds"), [("120", 120), ("soon", 0)])
+def test_a_receiver_may_ask_for_a_pause(receiver, header, seconds):
+    receiver.status, receiver.retry_after = 429, header
+    with pytest.raises(Undelivered) as failure:
+        post(receiver.url, b"{}", "name", "id", 10)
+    assert failure.value.retry_after == seconds
+
+
+def test_the_address_is_in_no_log_and_no_error(receiver, caplog):
+    caplog.set_level("DEBUG")
+    post(f"{receiver.url}/s3cret", b"{}", "name", "id", 10)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Undelivered) as failure:
+        post(f"http://127.0.0.1:{silent.getsockname()[1]}/s3cret", b"{}", "name", "id", 0.1)
+    assert str(failure.value) == "TimeoutError" and "s3cret" not in caplog.text
+
+
+def test_a_webhook_goes_through_the_proxy_of_the_environment(receiver, monkeypatch):
+    monkeypatch.setenv("http_proxy", receiver.url)
+    monkeypatch.setenv("no_proxy", "")
+    post(f"{receiver.url}/hook", b"{}", "name", "id", 10)
+    assert receiver.got == [(f"{receiver.url}/hook", b"{}")], "only a proxy is sent the whole address"
 
 
 def test_a_key_cannot_ping_a_channel():

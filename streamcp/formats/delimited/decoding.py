@@ -1,62 +1,59 @@
-"""From the bytes of delimited text to characters."""
+"""From the bytes of delimited text to characters. chardet names the encoding, and this file picks what it sees."""
 
 import codecs
 import io
-from typing import IO, Any
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO
 
-SAMPLE_BYTES = 1 << 17
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_WINDOWS = "streamcp.windows"
+from streamcp.formats.sources import stream_of
+
+SAMPLE_BYTES = 1 << 17  # a thousand rows or so, which is enough to tell a dialect by
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ASCII = bytes(range(128))
 
 
 def decoded(stream: IO[bytes]) -> tuple[str, IO[str]]:
     """A sample of whole lines, and all the text, the sample included. `stream` is read once."""
-    head = b""
-    while len(head) < SAMPLE_BYTES and (more := stream.read(SAMPLE_BYTES - len(head))):
-        head += more
-    sample = head
-    if len(head) == SAMPLE_BYTES:
-        # At a line's end no character is cut in two, once UTF-16 has its second byte.
-        end = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1 or len(head)
-        sample = head[: end + (end % 2 if b"\0" in head else 0)]
-    encoding, errors = _encoding(sample)
-    whole = io.BufferedReader(_Rejoined(head, stream), 1 << 16)
-    return sample.decode(encoding, "replace"), io.TextIOWrapper(whole, encoding, errors, newline="")
+    blocks = _as_utf8(iter(lambda: stream.read(SAMPLE_BYTES) + stream.readline(SAMPLE_BYTES), b""))
+    sample = head = next(blocks, b"")
+    if len(head) >= SAMPLE_BYTES // 2:  # UTF-16 shrinks to half
+        sample = head[: max(head.rfind(end, 0, SAMPLE_BYTES) for end in b"\r\n") + 1 or SAMPLE_BYTES]
+    whole = io.TextIOWrapper(stream_of(chain([head], blocks)), "utf-8", "surrogateescape", newline="")
+    return sample.decode(errors="replace"), whole
 
 
-def _encoding(sample: bytes) -> tuple[str, str]:
-    """The codec, and what to do with bytes that do not fit it."""
-    if sample.isascii() and b"\0" not in sample:
-        return "utf-8", _WINDOWS  # nothing tells the two apart yet
-    from charset_normalizer import from_bytes
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """ASCII needs no decision, so that waits for the first block with anything else, however late it comes."""
+    for number, block in enumerate(blocks):
+        if not (evidence := (b"" if number else _header(block)) or _typical_line(block)):
+            yield block
+            continue
+        import chardet  # slow to import, and an ASCII file does without it
 
-    # Delimited text in UTF-16 always has zero bytes. Without them, short samples pass for Chinese.
-    allowed = [name for name in _ENCODINGS if "16" not in name or b"\0" in sample]
-    # Tables look like noise beside prose, so no amount of it rules an encoding out.
-    found = from_bytes(sample, cp_isolation=allowed, threshold=100, preemptive_behaviour=False)
-    if b"\0" not in sample and any("utf_8" in match.could_be_from_charset for match in found):
-        return "utf-8-sig", "surrogateescape"
-    if (best := found.best()) is None or best.encoding == "utf_8" or sample.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig", "surrogateescape"
-    return best.encoding, "surrogateescape" if best.encoding == "cp1252" else "replace"
-
-
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "surrogateescape"), error.end
+        found = chardet.detect(
+            evidence, include_encodings=_ENCODINGS, no_match_encoding="utf-8", compat_names=False
+        )
+        encoding = found["encoding"] or "utf-8"  # binary rubbish has none, and its rows are rejected
+        # An escaped byte costs its row. Python cannot escape half of a UTF-16 unit.
+        texts = codecs.iterdecode(
+            chain([block], blocks), encoding, "replace" if "16" in encoding else "surrogateescape"
+        )
+        yield from (text.encode(errors="surrogateescape") for text in texts)
 
 
-codecs.register_error(_WINDOWS, _as_windows)
+def _header(block: bytes) -> bytes:
+    """The first line, if it has a mark, an accent or zero bytes. Misread, it would spoil every row."""
+    line = re.split(rb"(?<=[^\0\r\n])\0?[\r\n]", block, maxsplit=1)[0]
+    if b"\0" in block[: len(line) + 2]:
+        # Whole pairs of bytes, the first of them repeated, since a short header shows no pattern.
+        return block[:4] * 8 + block[: len(line) + len(line) % 2]
+    return b"" if line.isascii() else line + b"\n"
 
 
-class _Rejoined(io.RawIOBase):
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+def _typical_line(block: bytes) -> bytes:
+    """The median by bytes beyond ASCII. Shown the whole block, any detector lets one bad byte rule UTF-8 out."""
+    lines = [] if block.isascii() else [line for line in block.splitlines() if not line.isascii()]
+    lines.sort(key=lambda line: len(line.translate(None, _ASCII)))
+    return lines[len(lines) // 2] + b"\n" if lines else b""

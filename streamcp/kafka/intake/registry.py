@@ -1,16 +1,17 @@
-"""The Schema Registry's HTTP interface."""
+"""The Schema Registry's HTTP interface.
+
+confluent-kafka's client for it would make everyone who reads Avro install confluent-kafka[schemaregistry], even
+beside kafka-python.
+"""
 
 import base64
-import http.client
 import ssl
-import urllib.error
 import urllib.parse
-import urllib.request
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from streamcp import web
 from streamcp.errors import Refused, Stopped, Unusable
 from streamcp.kafka.client.connection import without_secrets
 from streamcp.kafka.client.plaintext import is_loopback
@@ -38,26 +39,14 @@ class _Failure(Struct):
     error_code: int
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the password to another host."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 class Registry:
     def __init__(self, kafka: Kafka) -> None:
         self._kafka, self.url = kafka, _checked(kafka.registry or "")
-        trust = ssl.create_default_context()
+        self._trust = ssl.create_default_context()
         if kafka.ca_file:
-            trust.load_verify_locations(kafka.ca_file)
+            self._trust.load_verify_locations(kafka.ca_file)
         # The environment's proxy would take a login that is meant for this machine elsewhere, unencrypted.
-        local = is_loopback(urllib.parse.urlsplit(self.url).hostname or "")
-        self._opener = urllib.request.build_opener(
-            _NoRedirects,
-            urllib.request.HTTPSHandler(context=trust),
-            urllib.request.ProxyHandler({} if local else None),
-        )
+        self._direct = is_loopback(urllib.parse.urlsplit(self.url).hostname or "")
         self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if kafka.registry_username:
             login = f"{kafka.registry_username}:{kafka.registry_password or ''}"
@@ -98,15 +87,12 @@ class Registry:
         raise Unavailable(f"HTTP {status}, and no schema")
 
     def _request(self, path: str) -> tuple[int, bytes]:
-        request = urllib.request.Request(f"{self.url}/{path}", headers=self._headers)
+        url, timeout = f"{self.url}/{path}", seconds(self._kafka.connect_timeout)
         try:
-            try:
-                response = self._opener.open(request, timeout=seconds(self._kafka.connect_timeout))
-            except urllib.error.HTTPError as error:
-                response = error
-            with response:
-                return response.status, response.read(LONGEST_ANSWER)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+            return web.request(
+                url, self._headers, timeout, most_bytes=LONGEST_ANSWER, trust=self._trust, direct=self._direct
+            )[:2]
+        except web.NoAnswer as error:
             raise Unavailable(without_secrets(self._kafka, error)[:200]) from None
 
 
