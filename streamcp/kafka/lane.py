@@ -10,6 +10,7 @@ from streamcp.engine.events import REJECTED, Output, encode
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Message, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.slicing import Slicing
 from streamcp.kafka.state.snapshots import Snapshots
 from streamcp.kafka.state.stored import LaneCursor
 from streamcp.settings.changes import retuned, tuning_of
@@ -17,37 +18,80 @@ from streamcp.settings.sections import seconds
 
 
 class Lane:
-    def __init__(self, cluster: Cluster, name: str, number: int, next_offset: int) -> None:
+    def __init__(self, cluster: Cluster, name: str, number: int, resumed: LaneCursor) -> None:
         self.name = name
         self.partition = Partition(cluster.topics.lanes[name], number)
         self.stage = new_stage(name, cluster.settings)
         self.counters: Counter[str] = Counter()
         self.snapshots = Snapshots(name, self.stage, seconds(cluster.settings.kafka.snapshot_interval))
         self.queue: deque[Message] = deque()
-        self.next = next_offset
+        self.next, self.next_entry = resumed.next, resumed.next_entry
         self.outbox: list[Outgoing] = []
         self.outputs: list[Output] = []  # the outbox's events, to be counted once committed
+        self.uncommitted_bytes = 0
         self._cluster = cluster
+        self._resumed = resumed
+        self._slicing = Slicing()
+        self._begun: tuple[wire.Batch, int] | None = None  # a message's batch, and its next entry
         self._forwarded: list[tuple[Partition, wire.Entry]] = []
         self._tuning: dict[str, Any] | None = None
 
     @property
     def cursor(self) -> LaneCursor:
-        floor = self.snapshots.floor
-        return LaneCursor(self.next, self.next if floor is None else floor, self.snapshots.digest)
+        place = self.snapshots.floor
+        floor, entry = (
+            (self.next, self.next_entry) if place is None else divmod(place, wire.PLACES_PER_OFFSET)
+        )
+        return LaneCursor(self.next, floor, self.snapshots.digest, self.next_entry, entry)
 
     def take(self, message: Message) -> None:
-        """Process a message. One before `next` is being replayed, and puts nothing out again."""
-        batch, snapshots = wire.batch_of(self.partition, message), self.snapshots
+        """Process a message, or what is left of it."""
+        while not self.take_slice(message):
+            pass
+
+    def take_slice(self, message: Message) -> bool:
+        """Process a message's next few entries, and return whether they were its last.
+
+        Those before the cursor are being replayed, and put nothing out again.
+        """
+        batch, start = self._begun or self._begin(message)
+        stop, live = start + self._slicing.size, (message.offset, start) >= (self.next, self.next_entry)
+        if message.offset == self.next and not live:
+            stop = min(stop, self.next_entry)
+        started, held = time.monotonic(), len(self.outbox)
+        handled = self._take_entries(
+            batch.entries[start:stop], message.offset * wire.PLACES_PER_OFFSET + start, live
+        )
+        self._slicing.note(handled, time.monotonic() - started)
+        self.uncommitted_bytes += sum([len(output[3] or b"") for output in self.outbox[held:]])
+        finished = stop >= len(batch.entries)
+        self._begun = None if finished else (batch, stop)
+        if live:
+            self.next, self.next_entry = (message.offset + 1, 0) if finished else (message.offset, stop)
+        if finished:
+            self.snapshots.earn(len(message.value or b""))
+        return finished
+
+    def rests_at_cursor(self, message: Message) -> bool:
+        """Whether a replay has come to the end of what was committed of this message."""
+        return self._begun is not None and (message.offset, self._begun[1]) >= (self.next, self.next_entry)
+
+    def _begin(self, message: Message) -> tuple[wire.Batch, int]:
+        batch = wire.batch_of(self.partition, message)
         if batch.tuning != self._tuning:
             self._tuning = batch.tuning
             self.stage.retune(retuned(self._cluster.settings, batch.tuning))
         self.stage.note_arrival(message.timestamp / 1000)
-        live, since = message.offset >= self.next, (message.offset, time.monotonic())
-        for place, entry in enumerate(batch.entries, message.offset * wire.PLACES_PER_OFFSET):
+        return batch, self._resumed.floor_entry if message.offset == self._resumed.floor else 0
+
+    def _take_entries(self, entries: list[wire.Entry], first_place: int, live: bool) -> int:
+        """Return how many the stage handled, as no snapshot covered them."""
+        snapshots, since, handled = self.snapshots, (first_place, time.monotonic()), 0
+        for place, entry in enumerate(entries, first_place):
             tracked = snapshots.tracked.get(entry.key) if entry.has_key else None
             if tracked and place <= tracked.place:
                 continue
+            handled += 1
             out: list[Output] = []
             self.stage.handle(entry.record(), out)
             crc = self._put_out(entry.key, out, tracked.output_crc if tracked else 0, live)
@@ -57,10 +101,10 @@ class Lane:
         for lane, record in forwarded if live else ():
             entry = wire.Entry.of(record)
             self._forwarded.append((self._cluster.topics.lane_of(lane, entry.key), entry))
+            self.uncommitted_bytes += len(entry.raw)
         if live:
             self.counters += counters
-        self.next = max(self.next, message.offset + 1)
-        snapshots.earn(len(message.value or b""))
+        return handled
 
     def messages(self) -> list[Outgoing]:
         if not self._forwarded:
@@ -72,6 +116,7 @@ class Lane:
         self.outputs.clear()
         self.counters.clear()
         self._forwarded.clear()
+        self.uncommitted_bytes = 0
 
     def _put_out(self, key: str | None, out: list[Output], crc: int, live: bool) -> int:
         for output in out:

@@ -7,9 +7,10 @@ from streamcp.errors import Stopped
 from streamcp.kafka.client.inbox import Steps
 from streamcp.kafka.client.transport import Partition, Unavailable
 from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.lane import Lane
 from streamcp.kafka.shard import Shard
 from streamcp.kafka.state import positions
-from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor
+from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor, LaneCursor
 from streamcp.settings import Settings
 from streamcp.settings.changes import OF_THE_MODEL, differences, require_fit, shape_of
 
@@ -64,13 +65,21 @@ def rebuild(
                 key, head, {name: part for name, part in parts.items() if name not in leave_out}, stored
             )
             yield True
-        floor = cursor.lanes[lane.name].floor
-        lane.queue = cluster.inbox.open(lane.partition, floor, QUEUED)
-        for message in cluster.inbox.until(lane.partition, lane.next) if floor < lane.next else ():
-            if message:
-                lane.take(message)
-            yield message is not None
+        yield from _replay(cluster, lane, cursor.lanes[lane.name])
     return shard
+
+
+def _replay(cluster: Cluster, lane: Lane, cursor: LaneCursor) -> Steps[None]:
+    lane.queue = cluster.inbox.open(lane.partition, cursor.floor, QUEUED)
+    if (cursor.floor, cursor.floor_entry) >= (cursor.next, cursor.next_entry):
+        return
+    for message in cluster.inbox.until(lane.partition, cursor.next + bool(cursor.next_entry)):
+        while message and not lane.take_slice(message):
+            if lane.rests_at_cursor(message):
+                lane.queue.appendleft(message)  # its other entries are new work
+                return
+            yield True
+        yield message is not None
 
 
 def require_same_output(shard: Shard) -> None:

@@ -13,7 +13,7 @@ class Shard:
     def __init__(self, cluster: Cluster, number: int, resumed: Cursor) -> None:
         self.number = number
         self.resumed = resumed
-        self.lanes = [Lane(cluster, name, number, lane.next) for name, lane in resumed.lanes.items()]
+        self.lanes = [Lane(cluster, name, number, lane) for name, lane in resumed.lanes.items()]
         self._cluster = cluster
         self._shape, self._tuning = shape_of(cluster.settings), tuning_of(cluster.settings)
         self._committed: Cursor | None = None
@@ -31,14 +31,17 @@ class Shard:
 
     def pass_gaps(self) -> None:
         for lane in self.lanes:
-            lane.next = max(lane.next, self._cluster.inbox.next_offset(lane.partition))
+            if (offset := self._cluster.inbox.next_offset(lane.partition)) > lane.next:
+                lane.next, lane.next_entry = offset, 0
 
-    def take_snapshots(self, everything: bool, deadline: float) -> None:
+    def take_snapshots(self, everything: bool, deadline: float, room: int) -> None:
+        """Stops at the deadline, or when `room` bytes are used, but not before each lane has had a turn."""
         state = self._cluster.topics.state
         for lane in self.lanes:
             for writes in lane.snapshots.due(everything):
                 lane.outbox += [(state, self.number, key, value, None) for key, value in writes]
-                if time.monotonic() > deadline:
+                room -= sum(len(value or b"") for _, value in writes)
+                if room <= 0 or time.monotonic() > deadline:
                     break
 
     def messages(self, cursor: Cursor) -> list[Outgoing]:

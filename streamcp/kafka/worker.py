@@ -11,7 +11,7 @@ from streamcp.engine.state.snapshot import state_key
 from streamcp.errors import Refused, Stopped
 from streamcp.kafka.client.transport import Outgoing, OutOfRange, Partition, Unavailable
 from streamcp.kafka.cluster import Cluster, connect
-from streamcp.kafka.commit import InDoubt, Transactions
+from streamcp.kafka.commit import COMMIT_BYTES, InDoubt, Transactions
 from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.pace import Pace
@@ -86,10 +86,16 @@ class Worker:
     def _saved(self) -> bool:
         return all(lane.snapshots.saved for shard in self.shards.ready.values() for lane in shard.lanes)
 
+    @property
+    def _room(self) -> int:
+        """The bytes that the next commit can still take."""
+        held = sum(lane.uncommitted_bytes for shard in self.shards.ready.values() for lane in shard.lanes)
+        return COMMIT_BYTES - held - self.intake.uncommitted_bytes
+
     def _turn(self, patience: float, stopping: bool) -> bool:
         """Return whether it committed. After a failed commit, nothing more is read until one succeeds."""
         try:
-            if stopping or not self._pace.time_left:
+            if stopping or not self._pace.time_left or self._room <= 0:
                 return self._commit(stopping, patience)
             self._work()
         except Unavailable as error:
@@ -113,12 +119,13 @@ class Worker:
             self._cluster.inbox.poll(0.0 if self._busy else min(self._pace.time_left, 0.1))
         elif self.shards.restoring:
             self._cluster.inbox.poll(0.0)  # or a restore would wait for the other shards' backlogs
-        self.intake.work()
+        self.intake.work(self._room)
         self._busy = self.shards.advance_restores(time.monotonic() + self._pace.interval / 2)
         while lanes := [lane for lane in lanes if lane.queue]:
             oldest = min(lanes, key=lambda lane: lane.queue[0].timestamp)
-            oldest.take(oldest.queue.popleft())
-            if not self._pace.goes_on(sum(len(lane.queue) for lane in lanes)):
+            if oldest.take_slice(oldest.queue[0]):
+                oldest.queue.popleft()
+            if not self._pace.goes_on(sum(len(lane.queue) for lane in lanes)) or self._room <= 0:
                 return
 
     def _commit(self, stopping: bool, patience: float) -> bool:
@@ -138,7 +145,7 @@ class Worker:
         cursors, deadline = [], time.monotonic() + (1.0 if stopping else self._pace.interval / 2)
         for number, shard in self.shards.ready.items():
             shard.pass_gaps()
-            shard.take_snapshots(stopping, deadline)
+            shard.take_snapshots(stopping, deadline, COMMIT_BYTES // len(self.shards.ready))
             cursor = shard.cursor(self.intake.offsets(number))
             if own := shard.messages(cursor):
                 messages += own

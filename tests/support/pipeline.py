@@ -1,6 +1,7 @@
 """A pipeline on a real broker, driven through the command line as a user would."""
 
 import contextlib
+import http.client
 import io
 import json
 import os
@@ -26,6 +27,12 @@ def eventually(condition, seconds=90, what="the condition"):
         assert time.monotonic() < deadline, f"{what} did not come within {seconds} s"
         time.sleep(0.2)
     return result
+
+
+def status_of(address, path):
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=30)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status
 
 
 def by_key(lines):

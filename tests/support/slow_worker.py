@@ -7,6 +7,6 @@ from streamcp.cli import main
 from streamcp.kafka.lane import Lane
 
 if __name__ == "__main__":
-    take = Lane.take
-    Lane.take = lambda lane, message: (take(lane, message), time.sleep(0.2))
+    take_slice = Lane.take_slice
+    Lane.take_slice = lambda lane, message: take_slice(lane, message) and not time.sleep(0.2)
     sys.exit(main())

@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from typing import TypeVar
 
-from streamcp.kafka.client.transport import Message, Partition, Reader, Unavailable
+from streamcp.kafka.client.transport import Message, Partition, Reader, Unavailable, bytes_in
 
 Result = TypeVar("Result")
 Steps = Generator[bool, None, Result]
 """Work that can be left at any point. It yields False when it waits for messages, and True when it need not."""
 
 REPORT_AFTER = 10.0
+QUEUED_BYTES = 64 * 2**20  # shared evenly among the open partitions; a few commits' worth
 log = logging.getLogger("streamcp")
 
 
@@ -22,33 +23,35 @@ class Inbox:
         self._patience = patience
         self._queues: dict[Partition, deque[Message]] = {}
         self._most: dict[Partition, int] = {}
+        # For each poll that a queue still has messages of: the last offset, and their bytes.
+        self._sizes: dict[Partition, deque[tuple[int, int]]] = {}
         self._paused: set[Partition] = set()
         self.progress: dict[Partition, float] = {}  # of the latest `until`, from 0 to 1
 
     def open(self, partition: Partition, offset: int, most: int) -> deque[Message]:
-        """Start to fetch. Fetching rests while more than `most` messages are queued."""
+        """Start to fetch. Fetching rests while more than `most` messages, or its share of bytes, are queued."""
         self.close(partition)
         self.reader.add(partition, offset)
-        self._most[partition], self._queues[partition] = most, deque()
+        self._most[partition], self._queues[partition], self._sizes[partition] = most, deque(), deque()
         return self._queues[partition]
 
     def close(self, partition: Partition) -> None:
         if partition in self._queues:
             self._pause(partition, False)
             self.reader.remove(partition)
-            del self._queues[partition], self._most[partition]
+            del self._queues[partition], self._most[partition], self._sizes[partition]
 
     def poll(self, timeout: float) -> None:
         if not self._queues:
             time.sleep(timeout)
             return
-        for partition, queue in self._queues.items():
-            self._pause(
-                partition, len(queue) > self._most[partition] // (4 if partition in self._paused else 1)
-            )
+        for partition in self._queues:
+            # Resuming costs a fetch, so it waits until three quarters are used.
+            self._pause(partition, self._fullness(partition) > (0.25 if partition in self._paused else 1))
         for partition, messages in self.reader.poll(timeout).items():
             if partition in self._queues:
                 self._queues[partition] += messages
+                self._sizes[partition].append((messages[-1].offset, bytes_in(messages)))
 
     def has_queued(self, partition: Partition) -> bool:
         return bool(self._queues.get(partition))
@@ -84,6 +87,13 @@ class Inbox:
             except StopIteration as done:
                 result: Result = done.value
                 return result
+
+    def _fullness(self, partition: Partition) -> float:
+        queue, sizes = self._queues[partition], self._sizes[partition]
+        while sizes and not (queue and queue[0].offset <= sizes[0][0]):
+            sizes.popleft()
+        share = QUEUED_BYTES / len(self._queues)
+        return max(len(queue) / self._most[partition], sum(size for _, size in sizes) / share)
 
     def _pause(self, partition: Partition, paused: bool) -> None:
         if paused != (partition in self._paused):

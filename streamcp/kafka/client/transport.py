@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 LARGEST_MESSAGE = 8 * 2**20
+# What one fetch asks a broker for. The clients' own 50 MiB is held several times over while it is parsed.
+FETCH_BYTES = 8 * 2**20
 Headers = Sequence[tuple[str, bytes | None]]
 Edge = Literal["start", "end", "stable"]
 """`stable` is the end as far as no transaction is open before it."""
@@ -36,6 +38,12 @@ class Message(Struct, gc=False):
     key: bytes | None
     value: bytes | None
     headers: Headers | None = None
+
+
+def bytes_in(messages: list[Message]) -> int:
+    """With keys and headers, in which a record's bulk may lie."""
+    size = sum([len(m.value or b"") + len(m.key or b"") for m in messages])
+    return size + sum([len(value or b"") for m in messages if m.headers for _, value in m.headers])
 
 
 class PollFailed(Exception):

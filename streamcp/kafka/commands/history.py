@@ -25,7 +25,8 @@ from streamcp.settings.changes import differences, retuned, shape_of, tuning_of
 from streamcp.summary.summary import Summary
 
 log = logging.getLogger("streamcp")
-Step = tuple[int, Partition, Message | Change]
+Step = tuple[int, Partition, tuple[Message, slice] | Change]
+"""A commit, and so a change, may fall between two entries of a message."""
 
 
 class History:
@@ -34,6 +35,7 @@ class History:
         self._cluster = cluster
         self._imported = imported
         self._ends: dict[Partition, int] = {}
+        self._last_entries: dict[Partition, int] = {}  # how many are committed of the message at the end
         self._changes: dict[Partition, list[Change]] = {}
         self._tunings: list[dict[str, Any]] = []
         self._same_keys = True
@@ -45,6 +47,7 @@ class History:
             )
             if cursor := contents.cursor:
                 self._ends[partition], self._changes[partition] = cursor.lanes[KEYS].next, contents.history
+                self._last_entries[partition] = cursor.lanes[KEYS].next_entry
                 self._tunings.append(cursor.tuning)
                 self._same_keys &= "fields.key" not in differences(cursor.shape, shape_of(cluster.settings))
         self._starts = cluster.admin.offsets(list(self._ends), "start")
@@ -63,17 +66,19 @@ class History:
             if isinstance(step, Change):
                 self._apply(partition.number, step, out)
             else:
-                batch = wire.batch_of(partition, step)
+                message, part = step
+                batch = wire.batch_of(partition, message)
+                entries = batch.entries[part]
                 if batch.tuning != recorded:
                     recorded = batch.tuning
                     tuning = {path: value for path, value in (recorded | tried).items() if value is not None}
                     self.engine.keys.retune(retuned(self._cluster.settings, tuning))
-                self.engine.keys.note_arrival(step.timestamp / 1000)
-                summary.understanding.look_at([e.record() for e in batch.entries if e.source != CONTROL])
-                for entry in batch.entries:
+                self.engine.keys.note_arrival(message.timestamp / 1000)
+                summary.understanding.look_at([e.record() for e in entries if e.source != CONTROL])
+                for entry in entries:
                     summary.records += entry.source not in (SPLIT_LABEL, CONTROL)
                     self._handle(entry.record(), out)
-                self._reached[partition] = step.offset + 1
+                self._reached[partition] = min(message.offset + 1, self._ends[partition])
             yield out
         if not summary.records:
             raise Refused(f"{self._cluster.topics.log} holds nothing that `run` has processed")
@@ -119,19 +124,29 @@ class History:
 
     def _steps_in(self, partition: Partition) -> Iterator[Step]:
         inbox, changes, time, resume = self._cluster.inbox, deque(self._changes[partition]), 0, 0
-        if self._starts[partition] < self._ends[partition]:
+        last, last_entries = self._ends[partition], self._last_entries[partition]
+        if self._starts[partition] < (end := last + bool(last_entries)):
             inbox.open(partition, self._starts[partition], 200)
-            for message in inbox.until(partition, self._ends[partition]):
+            for message in inbox.until(partition, end):
                 if message is None:
                     inbox.poll(0.1)
                     continue
+                start = 0
                 while changes and changes[0].offset <= message.offset:
                     change = changes.popleft()
+                    if change.offset == message.offset and change.entry > start:
+                        time = max(time, message.timestamp)
+                        yield time, partition, (message, slice(start, change.entry))
+                        start = change.entry
                     time, resume = max(time, change.time), change.offset + change.skipped
                     yield time, partition, change
                 if message.offset >= resume:
                     time = max(time, message.timestamp)
-                    yield time, partition, message
+                    yield (
+                        time,
+                        partition,
+                        (message, slice(start, last_entries if message.offset == last else None)),
+                    )
             inbox.close(partition)
         yield from ((max(time, change.time), partition, change) for change in changes)
 

@@ -117,6 +117,6 @@ def _rebuilt(cluster: Cluster, rewrite: Rewrite, number: int, models_go: bool) -
             end = cluster.admin.offsets([lane.partition], "end")[lane.partition]
             for message in cluster.inbox.until(lane.partition, end):
                 lane.take(message) if message else cluster.inbox.poll(0.1)
-            cursor.lanes[lane.name].next = max(lane.next, end)
+            cursor.lanes[lane.name].next, cursor.lanes[lane.name].next_entry = max(lane.next, end), 0
         cluster.inbox.close(lane.partition)
     return shard

@@ -40,7 +40,9 @@ class Rewrite:
         self.cursors = [self._cursor(number, policy) for number in range(self.shards)]
         self.keys: dict[str, list[tuple[str | None, Parts]]] = defaultdict(list)
         self.outputs: list[Outgoing] = []
-        self._skipped = [0] * self.shards
+        self._skipped: dict[
+            int, tuple[int, int]
+        ] = {}  # the offset and entry at which each shard's skip starts
 
     def keys_move(self, number: int) -> bool:
         """Whether this shard was stored under another partition count."""
@@ -65,8 +67,8 @@ class Rewrite:
         for name, lane in self.cursors[number].lanes.items():
             end = self._end_of(name, number)[1]
             if name == KEYS:
-                self._skipped[number] = end - lane.next
-            lane.next = end
+                self._skipped[number] = lane.next, lane.next_entry
+            lane.next, lane.next_entry = end, 0
 
     def _end_of(self, lane: str, number: int) -> tuple[Partition, int]:
         partition = Partition(self._cluster.topics.lanes[lane], number)
@@ -92,22 +94,29 @@ class Rewrite:
         for lane, keys in self.keys.items():
             for key, parts in keys:
                 number = partition_of(key, self.shards)
-                place = self.cursors[number].lanes[lane].next * PLACES_PER_OFFSET - 1
+                at = self.cursors[number].lanes[lane]
+                place = at.next * PLACES_PER_OFFSET + at.next_entry - 1
                 writes[number].update(Stored(lane, key).write({**parts}, place, 0))
         offsets: dict[Partition, int] = {}
         for number, (own, cursor) in enumerate(zip(writes, self.cursors, strict=True)):
             if change:
+                at = cursor.lanes[KEYS]
+                offset, entry = self._skipped.get(number, (at.next, at.next_entry))
                 here = msgspec.structs.replace(
                     change,
-                    offset=cursor.lanes[KEYS].next - self._skipped[number],
+                    offset=offset,
+                    entry=entry,
                     shards=self.shards,
                     reshaped=cursor.shape != shape_of(cluster.settings),
-                    skipped=self._skipped[number],
+                    skipped=at.next - offset,
                     time=now,
                 )
                 own.update([history_write(len(self.contents[number].history), here)])
             cursor.shape = shape_of(cluster.settings)
-            cursor.lanes = {name: LaneCursor(lane.next, lane.next) for name, lane in cursor.lanes.items()}
+            cursor.lanes = {
+                name: LaneCursor(at.next, at.next, 0, at.next_entry, at.next_entry)
+                for name, at in cursor.lanes.items()
+            }
             own.update([cursor_write(cursor)])
             messages += [(cluster.topics.state, number, name, value, None) for name, value in own.items()]
             offsets |= positions.group_offsets(cluster, number, cursor)

@@ -44,6 +44,7 @@ class Intake:
         self._sources: dict[Partition, Source] = {}
         self._routed: list[tuple[int, Partition, Entry]] = []
         self.tombstones = 0
+        self.uncommitted_bytes = 0
 
     def start(self, shard: int, offsets: dict[Partition, int]) -> None:
         cluster = self._cluster
@@ -57,6 +58,7 @@ class Intake:
             self._cluster.inbox.close(partition)
             del self._sources[partition]
         self._routed = [routed for routed in self._routed if routed[0] != shard]
+        self.uncommitted_bytes = sum(len(entry.raw) for *_, entry in self._routed)
         if self._decoder.schemas:
             self._decoder.schemas.stop_waiting()  # the message that waited may have gone with the shard
 
@@ -67,12 +69,16 @@ class Intake:
         for partition, source in self._sources.items():
             source.offset = max(source.offset, self._cluster.inbox.next_offset(partition))
 
-    def work(self) -> None:
-        """A message whose schema is awaited stays queued, with all after it, so that no label overtakes."""
+    def work(self, room: int) -> None:
+        """Route queued messages until they fill `room` bytes.
+
+        A message whose schema is awaited stays queued, with all after it, so that no label overtakes.
+        """
         if self._decoder.schemas and self._decoder.schemas.waiting:
             return
         # Each new schema id costs a request, and a run of them must not put off the commit.
         ready, deadline = self._ready(), time.monotonic() + LONGEST_TURN
+        full = self.uncommitted_bytes + room
         for *_, partition, source, message in ready:
             if message.value is None:
                 source.uncommitted_tombstones += 1
@@ -85,7 +91,7 @@ class Intake:
                 self._route(source.shard, record)
             source.queue.popleft()
             source.time, source.offset = max(source.time, message.timestamp), message.offset + 1
-            if self._decoder.schemas and time.monotonic() > deadline:
+            if self.uncommitted_bytes >= full or (self._decoder.schemas and time.monotonic() > deadline):
                 return
 
     def messages(self) -> Iterator[Outgoing]:
@@ -94,6 +100,7 @@ class Intake:
     def mark_committed(self) -> tuple[int, int]:
         """Return how many records and tombstones that was."""
         self._routed.clear()
+        self.uncommitted_bytes = 0
         records = sum(source.uncommitted_records for source in self._sources.values())
         tombstones = sum(source.uncommitted_tombstones for source in self._sources.values())
         for source in self._sources.values():
@@ -137,3 +144,4 @@ class Intake:
             entry = Entry.of(routed)
             partition = topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, shard)
             self._routed.append((shard, partition, entry))
+            self.uncommitted_bytes += len(entry.raw)

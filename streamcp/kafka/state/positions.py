@@ -87,7 +87,11 @@ def moved(cluster: Cluster, number: int, stored: Cursor | None, policy: Policy) 
     for name, partition in lanes.items():
         is_new = partition.topic in void or (stored and partition.topic not in stored.counts)
         lane = LaneCursor() if is_new else earlier.get(name, LaneCursor())
-        cursors[name] = LaneCursor(within(partition, lane.next), within(partition, lane.floor), lane.digest)
+        cursor = cursors[name] = LaneCursor(
+            within(partition, lane.next), within(partition, lane.floor), lane.digest
+        )
+        cursor.next_entry = lane.next_entry if cursor.next == lane.next else 0
+        cursor.floor_entry = lane.floor_entry if cursor.floor == lane.floor else 0
     offsets = [(*partition, within(partition, wanted.get(partition, 0))) for partition in sorted(inputs)]
     shape, tuning = (
         (stored.shape, stored.tuning) if stored else (shape_of(cluster.settings), tuning_of(cluster.settings))

@@ -8,7 +8,6 @@ from typing import Any
 from streamcp.engine.stage import Stage
 from streamcp.engine.state.snapshot import Parts
 from streamcp.kafka.state.stored import Head, Stored, Write
-from streamcp.kafka.wire import PLACES_PER_OFFSET
 
 # Each byte of log earns this much of snapshot. So a restore replays about ten times the state's size.
 SNAPSHOT_SHARE = 0.1
@@ -30,7 +29,7 @@ class Snapshots:
         self._lane = lane
         self._stage = stage
         self._longest_unsaved = longest_unsaved
-        # For each key with work that no snapshot covers: that work's first offset and time. Oldest first.
+        # For each key with work that no snapshot covers: that work's first place and time. Oldest first.
         self._dirty: OrderedDict[str | None, tuple[int, float]] = OrderedDict()
         # A dropped key keeps its head for as long as a restore could replay its entries.
         self._gone: set[str | None] = set()
@@ -42,6 +41,7 @@ class Snapshots:
 
     @property
     def floor(self) -> int | None:
+        """The place in the log that a restore would replay from."""
         return next(iter(self._dirty.values()))[0] if self._dirty else None
 
     def load(self, key: str | None, head: Head, parts: Parts, stored: Stored) -> None:
@@ -96,7 +96,7 @@ class Snapshots:
         for key in list(self._gone):
             if key in self._stage.names or key in self._dirty:
                 self._gone.remove(key)
-            elif floor is None or self.tracked[key].place < floor * PLACES_PER_OFFSET:
+            elif floor is None or self.tracked[key].place < floor:
                 self._gone.remove(key)
                 writes.append(self.tracked.pop(key).stored.erase_head())
         return writes

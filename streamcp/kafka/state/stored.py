@@ -31,6 +31,10 @@ class LaneCursor(Struct):
     """The offset of the oldest message that some key's snapshot does not cover."""
     digest: int = 0
     """Of all that the keys have put out, to check a restore against."""
+    next_entry: int = 0
+    """How many entries of the message at `next` are processed already."""
+    floor_entry: int = 0
+    """How many entries of the message at `floor` the snapshots cover."""
 
 
 class Cursor(Struct):
@@ -65,6 +69,8 @@ class Change(Struct):
     """How many of the log's offsets, from `offset` on, were never processed."""
     time: int = 0
     """In epoch milliseconds, which orders it among other partitions' messages."""
+    entry: int = 0
+    """How many entries of the message at `offset` came before it."""
 
 
 class Head(Struct):

@@ -7,7 +7,14 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from streamcp.errors import Stopped
 from streamcp.kafka.client.confluent.connector import Connector
-from streamcp.kafka.client.transport import Message, OutOfRange, Partition, PollFailed, Unavailable
+from streamcp.kafka.client.transport import (
+    FETCH_BYTES,
+    Message,
+    OutOfRange,
+    Partition,
+    PollFailed,
+    Unavailable,
+)
 from streamcp.settings.sections import Kafka, seconds
 
 AT_ONCE = 5000
@@ -44,6 +51,8 @@ class ConfluentReader:
                 "fetch.wait.max.ms": 100,
                 "fetch.queue.backoff.ms": 10,
                 "queued.min.messages": 4 * AT_ONCE,
+                "queued.max.messages.kbytes": FETCH_BYTES // 1024,
+                "fetch.max.bytes": FETCH_BYTES,
                 "check.crcs": True,  # or damaged bytes would be read as they are
             },
             {
