@@ -23,6 +23,7 @@ from streamcp.settings.sections import seconds
 
 CHECK_TOPICS_EVERY = 10.0
 REPORT_EVERY = 60.0
+LONGEST_POLL = 0.25  # a poll returns with the first message, so this only bounds the wait to notice a stop
 log = logging.getLogger("streamcp")
 
 
@@ -116,7 +117,7 @@ class Worker:
     def _work(self) -> None:
         lanes = [lane for shard in self.shards.ready.values() for lane in shard.lanes]
         if not any(lane.queue for lane in lanes):
-            self._cluster.inbox.poll(0.0 if self._busy else min(self._pace.time_left, 0.1))
+            self._cluster.inbox.poll(0.0 if self._busy else min(self._pace.time_left, LONGEST_POLL))
         elif self.shards.restoring:
             self._cluster.inbox.poll(0.0)  # or a restore would wait for the other shards' backlogs
         self.intake.work(self._room)

@@ -17,10 +17,10 @@ from tests.support.pipeline import eventually, status_of
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_a_backlog_of_large_records_stays_under_600_megabytes(make_pipeline, client):
-    pipeline = make_pipeline(client, fields=FIELDS, kafka={"commit_interval": "2s"})
-    burdens.publish(pipeline, burdens.large_rows(8000), partitions=4, codec="lz4", run=2000)
+    pipeline = make_pipeline(client, fields=FIELDS, kafka={"partitions": 2})
+    burdens.publish(pipeline, burdens.large_rows(12_000), partitions=8, codec="lz4", run=1500)
     worker = pipeline.start().wait_for("is ready")
-    pipeline.wait_for("outcomes", 8000)
+    pipeline.wait_for("outcomes", 1500)  # by now, all that waits in the other partitions could be fetched
     assert burdens.peak_of(worker) < 600
 
 

@@ -10,6 +10,9 @@ from streamcp.kafka.client.connection import milliseconds
 from streamcp.kafka.client.kafka_python.connector import Connector
 from streamcp.kafka.client.transport import Grant, Tenures
 
+# Seconds between looks at the group. A settled member hears of a rebalance only by its heartbeat, once a second.
+JOINING_REST, SETTLED_REST = 0.05, 0.25
+
 
 class PythonGroup:
     def __init__(self, connector: Connector, group: str, topic: str) -> None:
@@ -33,7 +36,7 @@ class PythonGroup:
             partition_assignment_strategy=[Assignor],
         )
         self._consumer.subscribe([topic])
-        self._topic = topic
+        self._topic, self._settled = topic, False
 
     def _on_assignment(self, partitions: list[int], generation: int) -> None:
         member = self._consumer.group_metadata().member_id
@@ -45,7 +48,8 @@ class PythonGroup:
     def poll(self) -> Grant | None:
         # The consumer's own poll() would fetch, and it drops a join that ends between two short calls.
         coordinator = self._consumer._coordinator
-        time.sleep(0.05)
+        time.sleep(SETTLED_REST if self._settled else JOINING_REST)
+        self._settled = False
         with self._translated():
             if not self._consumer.partitions_for_topic(self._topic):
                 return None  # as leader, it would share out no partitions
@@ -53,6 +57,7 @@ class PythonGroup:
         proof, (generation, member, tenures) = self._consumer.group_metadata(), self._joined
         # After an eviction the generation is -1, which brokers let through unchecked.
         if generation >= 0 and (proof.generation_id, proof.member_id) == (generation, member):
+            self._settled = True
             return Grant(proof, tenures)
         coordinator.request_rejoin()
         return None
