@@ -9,7 +9,7 @@ from typing import NamedTuple
 import urllib3
 
 # Its records quote the address, which for a webhook is a secret.
-logging.getLogger("urllib3").propagate = False
+logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
 
 class NoAnswer(Exception):
