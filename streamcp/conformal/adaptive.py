@@ -1,6 +1,24 @@
 """Adaptive intervals: a blend of online quantile regressions shapes each one, and a tracker sizes it.
 
-docs/methods.md gives the formulas and the reason why the error rate holds.
+Under drift, old errors say little about the next one, so this learns where the next error will fall. It works
+in units of a running scale, so the labels' own units do not matter.
+
+One `SCALE` record serves all levels. It holds the latest errors and predictions, and a ridge regression that
+forecasts the next error. What that fails to forecast is the surprise, and `fast`, `slow` and `calm` are
+moving means of its size. `slow` is the scale. Each ε has a `LEVEL` record: three pairs of regressions for the
+ε/2 and 1 − ε/2 quantiles of error/`slow`, which learn at different speeds, the trust in each pair, and the
+tracker's θ.
+
+`issue` changes no state. It blends the pairs by trust, stretches the half-width by exp(θ), and writes all
+that it used into a `shape`. When the label comes, `learn_shape` moves θ, the quantiles and the trust, and
+`learn_scale` moves the forecast and the means. Both read the shape, so a late label corrects the interval
+that was issued for it. `delay` is how many labels settle in that time, and it slows nearly every rate.
+
+The regressions only make intervals narrow. The error rate rests on θ alone, under the conditions in
+`tracker.py`. docs/methods.md gives the formulas.
+
+The constants were tuned on the bike, electricity and Beijing streams of docs/benchmarks.md, and on simulated
+demand. Each rate trades following a change against following noise.
 """
 
 import math
@@ -12,8 +30,42 @@ from streamcp.conformal.compiled import Array, inlined, kernel
 from streamcp.conformal.tracker import allowed_misses, track_error_rate
 
 TERMS = 7  # of the residual's forecast, and of each quantile regression
-STEPS = (0.003, 0.02, 0.05)  # one for each pair of quantile regressions
+
+# Issuing.
+RATIO_LIMIT = 4.0  # one spike must not swamp a regression's other inputs
+SURPRISE_GAIN, HEIGHT_GAIN = 0.7, 0.7  # the smaller an input's gain, the more slowly its effect is learnt
+MOVE_GAIN, DISTANCE_GAIN = 0.4, 0.9  # the same, for the sizes of the prediction's move and height
+LEAST_HALF_WIDTH = 0.1  # in scales: quantiles can cross, and θ needs a width to stretch
+ZERO_RUN_GRACE = 5.0  # over ε: the exact predictions in a row that may be luck, and shrink nothing
+ZERO_RUN_DECAY = 5.0  # over ε: each so many more shrink the interval by a factor of e
+
+# The quantile regressions.
+DEVIATION = 1.25  # a Gaussian's standard deviation, in mean absolute errors
+FIRST_FOLLOWING = 0.2  # how far the quicker pairs widen with recent surprises, before they have learnt
+STEPS = (0.003, 0.02, 0.05)  # one for each pair: small suits steady errors, and large suits drift
 SPEEDS = len(STEPS)
+STEPS_EPSILON = 0.1  # the level that STEPS are for. A smaller ε has fewer misses to learn from
+STEPS_DELAY = 5.0  # the delay that divides steps by √2, since labels in flight repeat one correction
+EARLY_BOOST, EARLY_LABELS = 500.0, 100.0  # steps start six times as large, to leave the Gaussian start
+TRUST_RATE = 0.15  # larger finds the best pair sooner, and is more swayed by luck
+TRUST_LIMIT = 0.5  # the largest share of its trust that a pair can win or lose on one label
+LEAST_TRUST = 0.02  # so that a pair can come back
+
+# The forecast.
+SURPRISE_LIMIT = 6.0  # in scales: an outlier pulls the forecast no harder than this
+HALF_WEIGHT = 2.0  # in scales: the surprise at which a label counts half
+FORGETTING, FORGETTING_DELAY = 0.02, 20.0  # a memory of 50·(20 + delay) labels, for `calm` too
+RIDGE = 6.0  # holds the forecast near 0 until the labels show a pattern
+RIDGE_PER_DELAY = 2.0  # late labels overlap, so each says less
+
+# The moving means.
+FAST_RATE, FAST_DELAY = 0.3, 10.0  # sees a burst within a few labels, but remembers at least delay/10
+SLOW_RATE = 0.01  # the unit of everything else, so it must be steadier. It remembers at least the delay
+CALM_RANGE = 2  # `calm` stays within this factor of `slow`, or it would lag far behind a real change
+BIAS_RATE = 0.2  # the recent mean error, which carries a level shift into the forecast
+POINT_RATE = 0.005  # what is usual for the predictions: slow, so that a peak stands out
+OUTLIER = 10.0  # in scales: the most that one error counts for in a mean
+OUTLIERS_AFTER = 10  # errors: a scale from fewer is too rough to call anything an outlier
 
 # The shape of an interval at issue: the scale, the forecast's inputs, the quantile regressions' inputs,
 # then each level's low and high quantile at each speed. The two lists of inputs share their constant.
@@ -61,13 +113,12 @@ def shape_size(levels: int) -> int:
 def new_levels(epsilons: tuple[float, ...]) -> Array:
     levels = np.zeros(len(epsilons), LEVEL)
     levels["epsilon"], levels["trust"] = epsilons, 1 / SPEEDS
-    # A Gaussian's standard deviation is 1.25 mean absolute errors.
-    gaussian = np.array([[1.25 * NormalDist().inv_cdf(1 - epsilon / 2)] for epsilon in epsilons])
+    gaussian = np.array([[DEVIATION * NormalDist().inv_cdf(1 - epsilon / 2)] for epsilon in epsilons])
     for side, sign in (("low", -1), ("high", 1)):
         levels[side][:, :, 0] = sign * gaussian
         # The slowest pair starts as a fixed interval. The others follow the forecast and recent errors.
         levels[side][:, 1:, 1] = 1.0
-        levels[side][:, 1:, 2] = sign * 0.2 * gaussian
+        levels[side][:, 1:, 2] = sign * FIRST_FOLLOWING * gaussian
     return levels
 
 
@@ -78,7 +129,7 @@ def _clip(value: float, limit: float) -> float:
 
 @kernel
 def _ratio(numerator: float, denominator: float) -> float:
-    return _clip(numerator / denominator, 4.0) if denominator > 0 else 0.0
+    return _clip(numerator / denominator, RATIO_LIMIT) if denominator > 0 else 0.0
 
 
 @inlined
@@ -105,10 +156,10 @@ def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Arra
         forecast += scale.forecast[term] * shape[SIGNED + term]
     shape[FORECAST] = forecast
     shape[FORECAST + 1] = _ratio(scale.fast, scale.slow) - 1.0
-    shape[FORECAST + 2] = 0.7 * (_ratio(abs(scale.last_surprise), scale.slow) - 1.0)
-    shape[FORECAST + 3] = 0.7 * height
-    shape[FORECAST + 4] = 0.4 * (abs(move) - 1.0)
-    shape[FORECAST + 5] = 0.9 * (abs(height) - 1.0)
+    shape[FORECAST + 2] = SURPRISE_GAIN * (_ratio(abs(scale.last_surprise), scale.slow) - 1.0)
+    shape[FORECAST + 3] = HEIGHT_GAIN * height
+    shape[FORECAST + 4] = MOVE_GAIN * (abs(move) - 1.0)
+    shape[FORECAST + 5] = DISTANCE_GAIN * (abs(height) - 1.0)
     for index in range(len(levels)):
         level = levels[index]
         low = high = 0.0
@@ -125,10 +176,10 @@ def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Arra
             low += level.trust[speed] * own_low
             high += level.trust[speed] * own_high
         # Exact zeros leave the scale alone, so only a long run of them shrinks the interval.
-        overrun = scale.zero_run * level.epsilon - 5.0
-        unit = scale.slow * math.exp(-overrun / 5.0) if overrun > 0 else scale.slow
+        overrun = scale.zero_run * level.epsilon - ZERO_RUN_GRACE
+        unit = scale.slow * math.exp(-overrun / ZERO_RUN_DECAY) if overrun > 0 else scale.slow
         middle = point + unit * (low + high) / 2
-        radius = unit * max((high - low) / 2, 0.1) * math.exp(level.theta)
+        radius = unit * max((high - low) / 2, LEAST_HALF_WIDTH) * math.exp(level.theta)
         if allowed_misses(level.epsilon, settled + 1) == 0:
             radius = math.inf
         bounds[2 * index], bounds[2 * index + 1] = middle - radius, middle + radius
@@ -142,8 +193,8 @@ def learn_shape(
     level.theta = track_error_rate(level.theta, missed, level.epsilon, delay)
     if shape[SLOW] > 0:
         scaled, tail, first = error / shape[SLOW], level.epsilon / 2, QUANTILES + 2 * SPEEDS * index
-        pace = math.sqrt(0.1 / (level.epsilon * (1.0 + delay / 5.0)))
-        early_pace = pace * (1.0 + 500.0 / (settled + 100.0))
+        pace = math.sqrt(STEPS_EPSILON / (level.epsilon * (1.0 + delay / STEPS_DELAY)))
+        early_pace = pace * (1.0 + EARLY_BOOST / (settled + EARLY_LABELS))
         inputs, low, high = _terms(shape, CONSTANT), 0.0, 0.0
         for speed in range(SPEEDS):
             own_low, own_high = shape[first + 2 * speed], shape[first + 2 * speed + 1]
@@ -159,7 +210,8 @@ def learn_shape(
         for speed in range(SPEEDS):
             at = first + 2 * speed
             gain = low_pull * (shape[at] - low) + high_pull * (shape[at + 1] - high)
-            level.trust[speed] = max(level.trust[speed] * (1.0 + _clip(0.15 * pace * gain, 0.5)), 0.02)
+            change = _clip(TRUST_RATE * pace * gain, TRUST_LIMIT)
+            level.trust[speed] = max(level.trust[speed] * (1.0 + change), LEAST_TRUST)
             total += level.trust[speed]
         for speed in range(SPEEDS):
             level.trust[speed] /= total
@@ -169,8 +221,8 @@ def learn_shape(
 def _learn_forecast(scales: Array, shape: Array, settled: int, error: float, delay: float) -> None:
     """Robust ridge regression with forgetting. Solving for two weights a label keeps up, and inverts nothing."""
     scale = scales[0]
-    surprise = _clip(error / shape[SLOW] - shape[FORECAST], 6.0)
-    weight, keep = 2.0 / (2.0 + abs(surprise)), 1.0 - 0.02 / (20.0 + delay)
+    surprise = _clip(error / shape[SLOW] - shape[FORECAST], SURPRISE_LIMIT)
+    weight, keep = HALF_WEIGHT / (HALF_WEIGHT + abs(surprise)), 1.0 - FORGETTING / (FORGETTING_DELAY + delay)
     inputs, target = _terms(shape, SIGNED), shape[FORECAST] + surprise
     for row in range(TERMS):
         weighted = weight * inputs[row]
@@ -178,7 +230,7 @@ def _learn_forecast(scales: Array, shape: Array, settled: int, error: float, del
         for column in range(TERMS):
             at = TERMS * row + column
             scale.gram[at] = keep * scale.gram[at] + weighted * inputs[column]
-    ridge = 6.0 + 2.0 * delay  # late labels overlap, so each says less
+    ridge = RIDGE + RIDGE_PER_DELAY * delay
     for row in (settled % TERMS, (settled + 3) % TERMS):
         slope = scale.moments[row] - ridge * scale.forecast[row]
         for column in range(TERMS):
@@ -191,7 +243,7 @@ def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: 
     scale = scales[0]
     if shape[SLOW] > 0:
         _learn_forecast(scales, shape, settled, error, delay)
-    rate = max(0.005, 1.0 / settled)
+    rate = max(POINT_RATE, 1.0 / settled)
     if settled > 1:
         scale.last_move = point - scale.last_point
         scale.spread += rate * (abs(point - scale.centre) - scale.spread)
@@ -205,10 +257,10 @@ def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: 
         scale.zero_run = 0
         scale.nonzero += 1
         size, at_least = abs(scale.last_surprise), 1.0 / scale.nonzero
-        if scale.nonzero > 10:
-            size = min(size, 10.0 * max(scale.fast, scale.slow))
-        scale.fast += max(min(0.3, 10.0 / (1.0 + delay)), at_least) * (size - scale.fast)
-        scale.slow += max(min(0.01, 1.0 / (1.0 + delay)), at_least) * (size - scale.slow)
-        scale.calm += max(0.02 / (20.0 + delay), at_least) * (size - scale.calm)
-        scale.calm = min(max(scale.calm, scale.slow / 2), 2 * scale.slow)
-        scale.bias += 0.2 * (_clip(error, 10.0 * scale.slow) - scale.bias)
+        if scale.nonzero > OUTLIERS_AFTER:
+            size = min(size, OUTLIER * max(scale.fast, scale.slow))
+        scale.fast += max(min(FAST_RATE, FAST_DELAY / (1.0 + delay)), at_least) * (size - scale.fast)
+        scale.slow += max(min(SLOW_RATE, 1.0 / (1.0 + delay)), at_least) * (size - scale.slow)
+        scale.calm += max(FORGETTING / (FORGETTING_DELAY + delay), at_least) * (size - scale.calm)
+        scale.calm = min(max(scale.calm, scale.slow / CALM_RANGE), CALM_RANGE * scale.slow)
+        scale.bias += BIAS_RATE * (_clip(error, OUTLIER * scale.slow) - scale.bias)

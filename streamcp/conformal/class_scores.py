@@ -1,4 +1,9 @@
-"""Nonconformity scores from class probabilities. Larger is stranger."""
+"""Nonconformity scores from class probabilities. Larger is stranger.
+
+"probability" is one minus the class's own. "adaptive_set" is the total probability of the likelier classes,
+plus a random share of its own, which spreads misses more evenly over easy and hard examples. The choice
+changes the sets, and not their guarantee.
+"""
 
 from streamcp.conformal.compiled import Array, inlined
 

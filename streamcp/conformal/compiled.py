@@ -1,4 +1,10 @@
-"""What all compiled kernels share: the decorator, random draws, and arrays as plain data."""
+"""What all compiled kernels share: the decorator, random draws, and arrays as plain data.
+
+A kernel is a function that numba compiles. Its state is in NumPy arrays that a thin class owns, so saving the
+state is copying bytes, and single events and batches run the same code. Kernels do not check bounds: the
+owner makes room first. A random draw is a function of the seed, the event's number and its use, so there is
+no generator to save and a replay repeats it. An edit to any file of kernels invalidates every cached kernel.
+"""
 
 import functools
 import hashlib

@@ -1,7 +1,21 @@
 """Kernels that issue and settle intervals, one event at a time or over arrays.
 
-A ticket is an array of floats: the count of labels settled at issue, each level's two bounds, and for
-adaptive calibration the interval's shape. `window` has no columns when calibration is adaptive.
+A label may come long after its prediction, and must be judged against the interval that was issued. So
+issuing changes no state, and writes a ticket for settling to read. A ticket is an array of floats: the count
+of labels settled at issue, each level's two bounds, and for adaptive calibration the interval's shape.
+
+`states` is one record: the count of labels settled, the delay being seen, and the adaptive scale. `levels`
+has a record for each ε. `window` holds the latest absolute errors, and has no columns when calibration is
+adaptive.
+
+With a window of n errors, the radius is the ⌊ε(n + 1)⌋-th largest, and unbounded if that rank is 0. If the
+new error and those n are exchangeable, it is as likely to take any rank among them, so it exceeds the radius
+with probability at most ε. Without a window, `adaptive.py` gives the bounds. Either way, each interval is
+then widened to hold those of larger ε, which can only remove misses.
+
+Settling updates the delay, notes the levels that missed, and then teaches `adaptive.py` or adds the error to
+the window. `run` calls the same two helpers as `issue` and `settle`, so arrays and single events give equal
+numbers.
 """
 
 import math

@@ -1,11 +1,20 @@
 """Kernels that issue and settle sets of classes, one event at a time or over arrays.
 
-Scores are kept in one window, or in one for each class (Mondrian by label). `rows` gives each
-candidate class its window, with -1 for a class that has none yet.
+Each candidate class is scored as if it were the label, and ranked among the scores of recent true labels. A
+set takes the classes whose p-value is above ε. If the label's score and the window's are exchangeable, its
+p-value is at most ε with probability at most ε, and that bounds the chance of missing a known class. Adaptive
+calibration uses the level ε·exp(−θ) instead, and has the long-run guarantee of `tracker.py` if new classes
+are rare. With `fill`, an empty set gets the likeliest class, which can only remove misses.
 
-With `GIVEN` scores, the probabilities are followed by a score for each row of the ticket.
+Scores are kept in one window, or in one for each class (Mondrian by label), and each window has a tracker.
+`rows` gives each candidate class its window, with -1 for a class that has none yet. With `GIVEN` scores, the
+probabilities are followed by a score for each row of the ticket.
 
-A ticket is an array of floats, with a row for each candidate and a last row for any other label.
+Issuing changes no state. It writes a ticket: an array of floats, with a row for each candidate and a last row
+for any other label. A row says at which levels the class was `CHOSEN` by its p-value, and at which it was
+`ISSUED`, after filling. Settling reads the label's row alone, so a late label is judged against the set that
+was issued. It updates the delay, moves θ at each level past its warm-up if calibration is adaptive, and adds
+the score to the window.
 """
 
 import math

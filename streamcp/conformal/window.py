@@ -1,6 +1,8 @@
 """A window of the latest scores, kept in sorted and in arrival order.
 
-A window is an array of two rows, with `seen`, the number of scores ever added.
+A window is an array of two rows, with `seen`, the number of scores ever added. The sorted row gives a rank by
+binary search. The other is a ring, which says what score leaves next. Adding to a full window shifts only the
+scores between the one that leaves and the one that comes.
 """
 
 import numpy as np
