@@ -1,4 +1,20 @@
-"""The default models: linear, on standardised and clipped features, learnt by bounded steps."""
+"""The default models: linear, on standardised and clipped features, learnt by bounded steps.
+
+A default must take raw features with no tuning, and plain gradient descent diverges on unscaled features or
+one spike. So each number is standardised by running moments and clipped (`moments.py`), and each text value
+is a feature of its own that counts as 1.
+
+`table` has a row of moments for each feature, and row 0 for the label. `weights` has a column for each of
+those rows, with the intercept in the label's place, and a row for each output: one for a number, or one for
+each class. An example comes as `pairs`: a row's index, then its value, and so on. A missing feature is left
+out, which for a number is the same as being at its mean.
+
+Predicting changes nothing. Learning updates the moments, then takes one gradient step: on the Huber loss of
+the standardised label, or on the softmax loss. Inputs, gradient and step size are all bounded, so no example
+can move a weight far. The step size never falls to 0, so the model keeps following drift.
+
+Nothing here promises accuracy. The calibrator holds the error rate, and a poor fit gets wide regions.
+"""
 
 from typing import Any
 
@@ -11,6 +27,11 @@ from streamcp.engine.predictors import moments
 from streamcp.engine.predictors.own_model import TARGET, OwnModel
 
 INTERCEPT = TARGET
+NUMBER_RATE = 0.01  # the step size in the long run: larger follows drift sooner, with noisier weights
+CLASS_RATE = 0.03  # the same trade, for the softmax loss
+EARLY_LABELS = 10  # the n-th step is larger by 1/(10 + n), so that a new model learns quickly
+MOST_CORRECTION = 0.5  # one step removes at most this share of a number's error, so it never overshoots
+HUBER = 1.0  # in standard deviations of the label: a larger error pulls no harder
 
 
 @inlined
@@ -29,7 +50,7 @@ def _learn_moments(table: Array, pairs: Array, final_rate: float) -> float:
     for at in range(0, len(pairs), 2):
         moments.learn(table, int(pairs[at]), pairs[at + 1])
         norm += moments.standardised(table, int(pairs[at]), pairs[at + 1]) ** 2
-    return float(min(final_rate + 1.0 / (10 + table[TARGET].count), 0.5 / norm))
+    return float(min(final_rate + 1.0 / (EARLY_LABELS + table[TARGET].count), MOST_CORRECTION / norm))
 
 
 @inlined
@@ -48,10 +69,10 @@ def _predict(table: Array, weights: Array, pairs: Array) -> float:
 @kernel
 def _learn_number(table: Array, weights: Array, pairs: Array, y: float) -> None:
     moments.learn(table, TARGET, y)
-    rate, target = _learn_moments(table, pairs, 0.01), table[TARGET]
+    rate, target = _learn_moments(table, pairs, NUMBER_RATE), table[TARGET]
     if target.spread > 0:
         error = (y - target.mean) / target.spread - _activation(table, weights, 0, pairs)
-        _step(table, weights, 0, pairs, rate * min(max(error, -1.0), 1.0))  # the Huber loss
+        _step(table, weights, 0, pairs, rate * min(max(error, -HUBER), HUBER))
 
 
 @kernel
@@ -78,7 +99,7 @@ def _softmax(table: Array, weights: Array, pairs: Array) -> Array:
 @kernel
 def _learn_class(table: Array, weights: Array, pairs: Array, label: int) -> None:
     table[TARGET].count += 1
-    rate = _learn_moments(table, pairs, 0.03)
+    rate = _learn_moments(table, pairs, CLASS_RATE)
     probabilities = _softmax(table, weights, pairs)
     for output in range(len(weights)):
         _step(table, weights, output, pairs, rate * ((output == label) - probabilities[output]))

@@ -1,4 +1,10 @@
-"""A running mean and spread that one wild value cannot ruin."""
+"""A running mean and spread that one wild value cannot ruin.
+
+A table has a `MOMENTS` row for each feature. A new value counts for at most `WILD` standard deviations, but
+that needs a spread to measure by. So the first `EARLY` values are kept, and the farthest from their median is
+pulled in by the distance of the next farthest. After a constant start, the first two values that differ bound
+each other in the same way, once the second has come.
+"""
 
 import math
 
@@ -6,7 +12,7 @@ import numpy as np
 
 from streamcp.conformal.compiled import Array, inlined, kernel
 
-EARLY = 8
+EARLY = 8  # values kept whole: more would give a surer start, and a larger row
 MOMENTS = np.dtype(
     [
         ("count", "i8"),
@@ -18,9 +24,9 @@ MOMENTS = np.dtype(
         ("first_gap", "f8"),  # by how much the first of them did
     ]
 )
-CLIP = 4.0
-WILD = 10.0
-MEMORY = 10_000
+CLIP = 4.0  # standard deviations: ordinary values pass, and a spike cannot swamp a model
+WILD = 10.0  # standard deviations: lower would resist outliers more, and follow a real jump more slowly
+MEMORY = 10_000  # values: older ones fade, so that the moments follow drift
 
 
 @inlined

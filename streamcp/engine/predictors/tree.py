@@ -1,4 +1,8 @@
-"""river's Hoeffding trees, behind the same standardising and clipping as the linear models."""
+"""river's Hoeffding trees, behind the same standardising and clipping as the linear models.
+
+A tree sees each number in standard deviations (`moments.py`), and a numeric label too, so the linear models
+in a regression tree's leaves get bounded values. The two kernels only let Python call the inlined ones.
+"""
 
 import math
 from itertools import islice
@@ -7,6 +11,8 @@ from typing import Any
 from streamcp.conformal.compiled import Array, kernel
 from streamcp.engine.predictors import moments
 from streamcp.engine.predictors.own_model import TARGET, OwnModel
+
+MOST_DEPTH = 12  # limits a tree's size on an endless stream, at the cost of finer splits
 
 
 @kernel
@@ -41,7 +47,7 @@ class TreeRegressor(_Tree):
 
         super().__init__(most_categories)
         leaf = linear_model.LinearRegression(loss=optim.losses.Huber(1.0))
-        self.inner = tree.HoeffdingTreeRegressor(leaf_model=leaf, max_depth=12)
+        self.inner = tree.HoeffdingTreeRegressor(leaf_model=leaf, max_depth=MOST_DEPTH)
 
     def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
         # The leaves' linear models take no text, so a category stands for its labels' mean, once it has one.
@@ -75,7 +81,7 @@ class TreeClassifier(_Tree):
 
         super().__init__(most_categories)
         # river's compiled tree takes only numbers. Naming any nominal attribute selects the one for text too.
-        self.inner = tree.HoeffdingTreeClassifier(max_depth=12, nominal_attributes=[None])
+        self.inner = tree.HoeffdingTreeClassifier(max_depth=MOST_DEPTH, nominal_attributes=[None])
 
     def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
         """A tree splits on a name as text or as a number for good, so a feature that changes type gets another."""
