@@ -1,15 +1,23 @@
 """The anchor bag: exact p-values against all earlier scores, in constant memory and free of units.
 
-The first 255 scores, largest first, cut the line into 256 gaps. Later scores only add to their gap's
-count, in a Fenwick tree. A new score's rank is uniform over its gap's places, so for exchangeable
-scores the p-values are independent and uniform.
+A detector needs each score's rank among all earlier ones, and cannot keep them all. So the first 255 scores
+become `anchors`, largest first, and cut the line into 256 gaps. Each has a random number that breaks ties.
+Later scores only add to their gap's count. `counts` holds those as a Fenwick tree, which sums the gaps before
+any one in a few steps. Both arrays have a row for each bag, and the caller keeps the bag's size.
+
+A new score finds its gap by binary search. A gap that has counted c scores has c + 1 places, and the score
+takes a random one. Its p-value is the share of all places that come before, so a large score has a small one.
+
+If the scores are exchangeable, the true rank is uniform over all places, and the order within a gap has never
+been looked at. A random place serves as well as the true one, so the p-values are independent and uniform.
+The price is power: a change that moves scores only within their gaps is not seen.
 """
 
 import numpy as np
 
 from streamcp.conformal.compiled import Array, grown, inlined
 
-GAPS = 256
+GAPS = 256  # more would take more memory, and in simulations found a change no sooner
 ANCHOR = np.dtype([("score", "f8"), ("tie", "f4")])
 FULL = 2**32 - 1  # a count would overflow, so the bag starts again
 NO_COUNTS = np.zeros((0, GAPS), np.uint32)

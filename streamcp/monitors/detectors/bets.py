@@ -1,4 +1,20 @@
-"""What each bet pays. Every one is fair when nothing has changed."""
+"""What each bet pays. Every one is fair when nothing has changed.
+
+A bet multiplies its capital by a payoff on each event. The payoff is a likelihood ratio: the chance of what
+was seen under one kind of change, over its chance under none. So its mean is 1 while nothing has changed, and
+the capital tends to grow once that change has come. The size of a change is unknown, so each detector has
+several bets, from timid to bold.
+
+A coverage bet sees a miss or a hit, and backs odds of a miss that are some multiple of those at a given rate.
+A bet on more misses pays below 1 on average if there are fewer, and the reverse.
+
+A rank bet sees a p-value, which is uniform while scores are exchangeable, and backs another distribution. The
+p-value falls in one of 18 cells, and pays that distribution's mass there over the cell's width. So payoffs
+are bounded, and come from a table.
+
+A kind's code is its place in `KINDS`. Saved state holds the codes, so the order is fixed. `alerts.py` has
+each kind's severity and wording.
+"""
 
 from collections.abc import Callable
 from statistics import NormalDist
@@ -15,8 +31,13 @@ BET_COUNTS = np.array([5, 2, 4, 3, 6])
 # Coverage bets multiply the odds of a miss. The boldest is for a sudden fault, in which nearly every region
 # misses: adaptive calibration ends that within a dozen labels, too soon for the others.
 ODDS = np.array([[1.3, 1.7, 2.5, 5.0, 20.0], [0.7, 0.35, 0.0, 0.0, 0.0]])
-RECOVERY_ODDS = np.array([1.4, 0.7])
+RECOVERY_ODDS = np.array([1.4, 0.7])  # a mild fault of each kind, which recovery must rule out
 
+# The powers k of distribution functions p^k, and the shifts of a Gaussian, each from timid to bold.
+LARGER_POWERS, SMALLER_POWERS = (0.85, 0.7, 0.5, 0.25), (1.2, 1.6, 2.5)
+BIAS_SHIFTS = (0.2, -0.2, 0.45, -0.45, 1, -1)  # the even places back higher labels
+
+# Cells are narrow in the tails, where payoffs change fastest.
 _HALF = [0, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35]
 EDGES = np.array([*_HALF, 0.5, *(1 - edge for edge in reversed(_HALF))])
 # Every edge is a whole number of thousandths.
@@ -39,9 +60,9 @@ def shift(distance: float) -> Array:
 
 # By kind, cell and bet.
 PAYOFFS = np.zeros((len(KINDS), len(EDGES) - 1, MOST_BETS))
-PAYOFFS[LARGER, :, :4] = np.transpose([_power(exponent) for exponent in (0.85, 0.7, 0.5, 0.25)])
-PAYOFFS[SMALLER, :, :3] = np.transpose([_power(exponent) for exponent in (1.2, 1.6, 2.5)])
-PAYOFFS[BIAS] = np.transpose([shift(distance) for distance in (0.2, -0.2, 0.45, -0.45, 1, -1)])
+PAYOFFS[LARGER, :, :4] = np.transpose([_power(exponent) for exponent in LARGER_POWERS])
+PAYOFFS[SMALLER, :, :3] = np.transpose([_power(exponent) for exponent in SMALLER_POWERS])
+PAYOFFS[BIAS] = np.transpose([shift(distance) for distance in BIAS_SHIFTS])
 
 
 @kernel

@@ -1,4 +1,17 @@
-"""A detector's capital, and the incident that turns its many alarms into one alert and one resolution."""
+"""A detector's capital, and the incident that turns its many alarms into one alert and one resolution.
+
+A detector starts again from no capital after each alarm, so one lasting change makes it alarm again and
+again. A person should hear of that once. A `DETECTOR` record holds each bet's capital, and whether an
+incident is open. Its times are counts of events, never a clock's.
+
+The first alarm opens an incident, and later ones keep it open. It may resolve after `hold` events with no
+alarm. If it opens again soon after, the hold grows, so that a borderline fault does not flap. A coverage
+detector also waits until `recovery`, a log likelihood ratio that `outcome_bets.py` keeps, reaches
+`RECOVERED`.
+
+Opening or resolving sets `news`, for Python to turn into an alert. An incident opens only on an alarm, so any
+bound on false alarms also bounds false incidents. Resolving is a rule of thumb, with no guarantee.
+"""
 
 import math
 
@@ -25,8 +38,10 @@ DETECTOR = np.dtype(
     align=True,
 )
 FIRED, RESOLVED = 1, 2
-FIRST_HOLD, LONGEST_HOLD, RELAPSE_WITHIN = 1_000, 64_000, 20_000
-RECOVERED = math.log(1000)
+FIRST_HOLD = 1_000  # longer would flap less, and report the end later
+RELAPSE_WITHIN, HOLD_GROWTH = 20_000, 4  # an incident that reopens this soon was resolved too early
+LONGEST_HOLD = 64_000  # so that even a flapping incident can end
+RECOVERED = math.log(1000)  # quiet alone is weak evidence, since a mild fault alarms seldom
 
 
 @inlined
@@ -45,7 +60,7 @@ def alarm(detectors: Array, index: int, now: int) -> bool:
     if detector.open:
         return False
     relapse = detector.hold > 0 and now - detector.resolved_at <= RELAPSE_WITHIN
-    detector.hold = min(4 * detector.hold, LONGEST_HOLD) if relapse else FIRST_HOLD
+    detector.hold = min(HOLD_GROWTH * detector.hold, LONGEST_HOLD) if relapse else FIRST_HOLD
     detector.open, detector.news = True, FIRED
     detector.best_bet = np.argmax(detector.capital)
     return True

@@ -1,4 +1,19 @@
-"""The kernel that bets on each watched input's rank. All inputs share one alarm."""
+"""The kernel that bets on each watched input's rank. All inputs share one alarm.
+
+Inputs can show a change before any label does. Each input has a bag (`bag.py`) that turns its values into
+p-values, and a `COLUMN` record with ten bets on them: six on a shift, three on a change of spread, and one
+that backs the cells seen of late. A missing value ranks as the lowest.
+
+An event ranks each watched input and moves each bet's capital by C ← (C + 1)·payoff. When the capital of all
+inputs together reaches the threshold, they alarm. The richest input is blamed, and the change is dated to the
+start of its richest bet's best run. That input's bag is emptied, so its new distribution becomes the
+reference, and all capital starts again from 0.
+
+If examples are independent and identically distributed, every payoff has mean 1 given that input's past: the
+tenth bet's too, since it uses only earlier cells. The total then gains 1 for each bet and event on average,
+and an alarm spends at least the threshold. So t events give at most t·bets/threshold false alarms on average.
+A change in how inputs go together, with each one's own distribution unchanged, is not seen.
+"""
 
 import math
 from statistics import NormalDist
@@ -11,6 +26,8 @@ from streamcp.monitors.detectors.bag import FULL, rank_and_add
 from streamcp.monitors.detectors.bets import EDGES, cell_of, payoffs_of, shift
 
 WIDTHS = np.diff(EDGES)
+SHIFTS = (0.3, -0.3, 0.8, -0.8, 1.8, -1.8)  # of a Gaussian, from timid to bold
+STRETCHES = (1.4, 2.5, 0.55)  # of its spread: wider, much wider, and narrower
 
 
 def _stretch(factor: float) -> Array:
@@ -18,11 +35,10 @@ def _stretch(factor: float) -> Array:
 
 
 # By cell and bet. One more bet follows the recent cells, which finds a change in the mix of categories.
-PAYOFFS = np.ascontiguousarray(
-    np.transpose([*map(shift, (0.3, -0.3, 0.8, -0.8, 1.8, -1.8)), *map(_stretch, (1.4, 2.5, 0.55))])
-)
+PAYOFFS = np.ascontiguousarray(np.transpose([*map(shift, SHIFTS), *map(_stretch, STRETCHES)]))
 BETS = PAYOFFS.shape[1] + 1
-FOLLOWING = 0.03
+FOLLOWING = 0.03  # a memory of about 33 events: shorter learns a new mix sooner, but more roughly
+STAKE = 0.5  # the share of its capital that this bet risks, so that a rare cell cannot ruin it
 COLUMN = np.dtype(
     [
         ("size", "i8"),
@@ -39,7 +55,7 @@ STATE = np.dtype([("count", "i8"), ("seed", "i8"), ("threshold", "f8"), ("column
 def _bet(columns: Array, at: int, cell: int, seq: int) -> float:
     column, total = columns[at], 0.0
     for bet in range(BETS):
-        payoff = PAYOFFS[cell, bet] if bet < BETS - 1 else 1.0 + 0.5 * column.recent[cell] / WIDTHS[cell]
+        payoff = PAYOFFS[cell, bet] if bet < BETS - 1 else 1.0 + STAKE * column.recent[cell] / WIDTHS[cell]
         column.capital[bet] = (column.capital[bet] + 1.0) * payoff
         total += column.capital[bet]
         fresh = column.best_run[bet] <= 1.0

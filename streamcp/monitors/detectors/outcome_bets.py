@@ -1,6 +1,22 @@
 """The five detectors' kernel: bet on each outcome, and alarm when the capital is too large for chance.
 
-Capital follows the Shiryaev–Roberts rule R ← (R + 1)·payoff, so a detector does not age.
+`detectors` has an under- and an over-coverage record for each level, then one each for larger scores, smaller
+scores and bias. `anchors` and `counts` are the bags (`bag.py`) of scores and of signed residuals. `history`
+is a ring of the latest outcomes, for dating and explaining a change. One outcome does this:
+
+1. Its score and residual are ranked in their bags, and it joins the history.
+2. Each bet (`bets.py`) moves its capital by the Shiryaev–Roberts rule, C ← (C + 1)·payoff. The added 1 starts
+   a fresh bet at every event, so a long quiet stretch does not slow detection.
+3. A detector whose capital totals the threshold alarms (`incidents.py`), and starts again from 0. A rank
+   detector also empties its bag, so the new errors become the reference. The two score detectors share a bag,
+   and restart together.
+4. A detector that has an open incident, and did not alarm, may resolve it.
+
+While payoffs have mean at most 1 given the past, each bet's capital gains at most 1 an event on average, and
+each alarm spends at least the threshold. So t outcomes give at most t·bets/threshold false alarms on average.
+Rank bets meet that condition if errors are independent and identically distributed in the order in which
+labels come. Coverage bets meet it if the chance of a miss, given the past, is within the tolerance of ε.
+Calibrators do that only approximately, least of all with late labels.
 """
 
 import math
@@ -23,7 +39,10 @@ from streamcp.monitors.detectors.bets import (
     payoff,
 )
 
-HISTORY_LENGTH = 8192
+HISTORY_LENGTH = 8192  # the furthest back that a change can be dated, against memory for each key
+SLACK_SAMPLE, SLACK_DELAY = 1000, 20  # at this delay, the error rate wanders as that of so many scores
+SLACK_ERRORS = 2  # standard errors of that sample: more gives fewer false alarms, and slower true ones
+MOST_GROWTH = 5.0  # or very late labels would excuse almost any error rate
 STATE = np.dtype([("count", "i8"), ("bag_sizes", "i8", 2), ("seed", "i8"), ("threshold", "f8")])
 # One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind.
 # `value` is the residual, or without one the score, for explanations.
@@ -56,8 +75,9 @@ def slack_for(delay: float) -> float:
     of 20 as much as that of a fixed sample of 1,000 scores, and more when one interval serves a whole
     large batch. The growth is fitted to simulations; `benchmarks.monitors` checks it.
     """
-    growth = delay / 20 if delay < 20 else min(math.sqrt(math.sqrt(delay / 20)), 5.0)
-    return 2 / math.sqrt(1000) * growth
+    lateness = delay / SLACK_DELAY
+    growth = lateness if delay < SLACK_DELAY else min(math.sqrt(math.sqrt(lateness)), MOST_GROWTH)
+    return SLACK_ERRORS / math.sqrt(SLACK_SAMPLE) * growth
 
 
 @inlined

@@ -1,4 +1,10 @@
-"""A sample of a stream's inputs: all of the latest, and ever fewer of the older ones."""
+"""A sample of a stream's inputs: all of the latest, and ever fewer of the older ones.
+
+An explanation compares inputs before and after a change that may be recent or long past, in little memory.
+Each row has one fixed random draw, and is dropped at a thinning once its age times that draw reaches `WHOLE`.
+So the sample grows with the logarithm of the stream's length, and which rows stay does not depend on their
+values.
+"""
 
 import math
 import zlib
