@@ -2,22 +2,50 @@
 
 import hashlib
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
 SEVERITIES = ("info", "warning", "critical")
-SEVERITY_OF = {
-    "under_coverage": "critical",
-    "scores_larger": "warning",
-    "bias": "warning",
-    "input_drift": "warning",
-    "labels_unmatched": "warning",
-    "monitoring_gap": "warning",
-    "over_coverage": "info",
-    "scores_smaller": "info",
-}
 Resolution = Literal["back_to_normal", "new_level", "restarted"]
+
+
+class Kind(NamedTuple):
+    severity: str
+    wording: str = ""
+    """For `outcome_message` to fill in. Kinds that do not come from outcomes word their own alerts."""
+
+
+_MISSED = (
+    "Regions{scope} missed {rate} of the last {count:,} labels against a promised {promised}, "
+    "since about event {since:,}. "
+)
+KIND_OF = {
+    "under_coverage": Kind(
+        "critical",
+        _MISSED + "Treat them as too narrow, and look for a change in the inputs, model or labels then.",
+    ),
+    "scores_larger": Kind(
+        "warning",
+        "Since about event {since:,}, the model's errors{scope} have been larger than before. "
+        "Look for a change in the inputs, model or labels then; regions will widen or miss more.",
+    ),
+    "bias": Kind(
+        "warning",
+        "Since about event {since:,}, labels{scope} have run {direction} against the predictions "
+        "than before. Look for a level shift or a change of units then, or retrain the model.",
+    ),
+    "input_drift": Kind("warning"),
+    "labels_unmatched": Kind("warning"),
+    "monitoring_gap": Kind("warning"),
+    "over_coverage": Kind("info", _MISSED + "They are safe, but wider than they need to be."),
+    "scores_smaller": Kind(
+        "info",
+        "Since about event {since:,}, the model's errors{scope} have been smaller than before. "
+        "That is normal while a model learns; otherwise check that no label leaks into the features.",
+    ),
+}
+SEVERITY_OF = {name: kind.severity for name, kind in KIND_OF.items()}
 
 
 class Movement(Struct, frozen=True):
@@ -50,7 +78,18 @@ class Explanation(Struct, frozen=True):
 
 
 class Alert(Struct, frozen=True, omit_defaults=True):
-    """The opening or the end of an incident. Both carry the same `incident`."""
+    """The opening or the end of an incident. Both carry the same `incident`.
+
+    docs/events.md has each field.
+
+    Examples
+    --------
+    >>> from streamcp import Outcome, ValidityMonitor
+    >>> monitor = ValidityMonitor(epsilon=0.1)
+    >>> misses = [Outcome(seq, y=0.0, score=1.0, missed=(0.1,)) for seq in range(20)]
+    >>> [(alert.kind, alert.status, alert.severity) for miss in misses for alert in monitor.update(miss)]
+    [('under_coverage', 'firing', 'critical')]
+    """
 
     incident: str
     key: str | None
@@ -84,32 +123,8 @@ def scope(category: Any) -> str:
     return "" if category is None else f' for "{category}"'
 
 
-def coverage_message(kind: str, category: Any, epsilon: float, rate: float, count: int, since: int) -> str:
-    seen = (
-        f"Regions{scope(category)} missed {percent(rate)} of the last {count:,} labels against a promised "
-        f"{percent(epsilon)}, since about event {since:,}."
-    )
-    if kind == "under_coverage":
-        return f"{seen} Treat them as too narrow, and look for a change in the inputs, model or labels then."
-    return f"{seen} They are safe, but wider than they need to be."
-
-
-def rank_message(kind: str, category: Any, since: int, labels_higher: bool) -> str:
-    start = f"Since about event {since:,}"
-    if kind == "scores_larger":
-        return (
-            f"{start}, the model's errors{scope(category)} have been larger than before. "
-            "Look for a change in the inputs, model or labels then; regions will widen or miss more."
-        )
-    if kind == "scores_smaller":
-        return (
-            f"{start}, the model's errors{scope(category)} have been smaller than before. "
-            "That is normal while a model learns; otherwise check that no label leaks into the features."
-        )
-    return (
-        f"{start}, labels{scope(category)} have run {'higher' if labels_higher else 'lower'} against the "
-        "predictions than before. Look for a level shift or a change of units then, or retrain the model."
-    )
+def outcome_message(kind: str, category: Any, since: int, **facts: object) -> str:
+    return KIND_OF[kind].wording.format(scope=scope(category), since=since, **facts)
 
 
 def resolved(alert: Alert, seq: int, resolution: Resolution, error_rate: float | None = None) -> Alert:

@@ -77,9 +77,10 @@ class OutcomeDetectors(OwnsArrays):
         epsilon = rate = None
         if number <= OVER:
             epsilon, rate = epsilons[level], _miss_rate(events, number, level)
-            message = alerts.coverage_message(kind, self.category, epsilon, rate, len(events), since)
+            facts = {"promised": alerts.percent(epsilon), "rate": alerts.percent(rate)}
         else:
-            message = alerts.rank_message(kind, self.category, since, detector["best_bet"] % 2 == 0)
+            facts = {"direction": "higher" if detector["best_bet"] % 2 == 0 else "lower"}
+        message = alerts.outcome_message(kind, self.category, since, count=len(events), **facts)
         severity = "info" if number == BIAS and self.offered <= learning_until else alerts.SEVERITY_OF[kind]
         incident = alerts.incident_id(int(self.states["seed"][0]), kind, epsilon, self.count, seq)
         return Alert(
