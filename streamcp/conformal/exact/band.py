@@ -38,6 +38,10 @@ class SeparatingBandClassifier(ExactClassifier):
     ----------
     low, high
         The label that goes with low values of the feature, and the one that goes with high values.
+    mondrian
+        With "label", the error rate holds within each label.
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
 
     Examples
     --------

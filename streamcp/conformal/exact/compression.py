@@ -19,6 +19,11 @@ class CompressionModel(Protocol):
     """A summary of the examples, and a backward law for the last example given the summary.
 
     If the data follow the model, the smoothed p-values of successive examples are independent and uniform.
+
+    Examples
+    --------
+    >>> isinstance(Exchangeability(lambda bag, example: example[1]), CompressionModel)
+    True
     """
 
     def add(self, example: Example, category: Any) -> None:
@@ -33,6 +38,11 @@ class CompressionModel(Protocol):
 
 class Exchangeability:
     """The summary is the bag of examples, and each of them is as likely as any other to have come last.
+
+    Parameters
+    ----------
+    measure
+        `A(bag, example)`: how strange an example is among the others, whatever their order.
 
     Examples
     --------
@@ -78,6 +88,13 @@ class WithinCategory(Exchangeability):
     """Exchangeability within each category and, if `by_label`, within each label (a Mondrian model).
 
     The error rate holds in each group, however the groups' frequencies drift. Scores use all the examples.
+
+    Parameters
+    ----------
+    measure
+        As for `Exchangeability`.
+    by_label
+        Whether each label within a category is a group of its own.
 
     Examples
     --------

@@ -19,6 +19,11 @@ class GaussianLinear:
     Given the summary (X, X'y, y'y), the latest label's studentised residual has Student's law, so p-values are
     independent and uniform. The objects need not be exchangeable. Each category has a model of its own.
 
+    Parameters
+    ----------
+    intercept
+        Whether to fit a constant term.
+
     Examples
     --------
     >>> model = GaussianLinear()
@@ -98,6 +103,17 @@ class GaussianRegressor(ExactPredictor):
     If `GaussianLinear` holds, an interval misses with probability exactly ε. That is a stronger assumption
     about the noise than the other predictors make, and in return two labels give a bounded interval at any ε.
     The region is the whole line for an object that the examples say nothing about, such as a new text value.
+
+    Parameters
+    ----------
+    epsilon
+        The error rate, or several.
+    intercept
+        Whether to fit a constant term.
+    window
+        How many of the latest examples are kept.
+    seed
+        Fixes the random draws.
 
     Examples
     --------

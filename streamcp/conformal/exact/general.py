@@ -25,6 +25,8 @@ class GeneralPredictor(ExactPredictor):
         other examples; or an empty `CompressionModel`, whose assumption then replaces exchangeability.
     candidates
         The labels to try. No other is ever in a region.
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
 
     Examples
     --------

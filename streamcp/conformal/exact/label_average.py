@@ -13,6 +13,15 @@ class LabelAverageClassifier(ExactClassifier):
     If the examples are exchangeable, each set then misses with probability at most ε, and exactly ε with
     smoothing. Averages are taken afresh, in O(n·d) an event, so they cannot drift.
 
+    Parameters
+    ----------
+    mondrian
+        With "label", the error rate holds within each label.
+    classes
+        Labels that are candidates before they are seen.
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
+
     Examples
     --------
     >>> classifier = LabelAverageClassifier(epsilon=0.2, smoothed=False)

@@ -12,6 +12,11 @@ class MeanRegressor(RidgeRegressor):
     If the labels are exchangeable, a region misses with probability at most ε, and exactly ε when smoothed.
     Features are ignored: this is least squares with only an intercept.
 
+    Parameters
+    ----------
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
+
     Examples
     --------
     >>> mean = MeanRegressor(0.05, smoothed=False)

@@ -1,4 +1,10 @@
-"""Conformal nearest-neighbour regression."""
+"""Conformal nearest-neighbour regression.
+
+An example scores the distance from its label to the median label of its nearest neighbours, and its notes
+keep that median ready. A new example changes an old one's score only by being as near as those neighbours, or
+nearer. The score is then piecewise linear in the candidate label, so `sweep.py` finds the region without
+trying labels.
+"""
 
 import math
 from typing import Any
@@ -110,6 +116,11 @@ class NearestNeighbourRegressor(ExactPredictor):
     If the examples are exchangeable, a region misses with probability at most ε, and exactly ε when smoothed.
     Distance is Euclidean, so scale the features. Of several nearest neighbours, the median label counts.
     With a category, neighbours come from all examples and the rank only from that category.
+
+    Parameters
+    ----------
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
 
     Examples
     --------

@@ -1,6 +1,9 @@
 """Each example's k nearest neighbours, of its own label and of the others.
 
-`near[i, side]` holds example i's distances in ascending order, and `links[i, side]` the neighbours' slots.
+`near[i, side]` holds example i's distances in ascending order, and `links[i, side]` the neighbours' slots. An
+exact p-value scores every old example again with the new one among them. The new one can only displace the
+farthest neighbour on one side, so with these tables that needs no search. When an example leaves the window,
+only those linked to it search again.
 """
 
 import numpy as np

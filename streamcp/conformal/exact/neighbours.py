@@ -27,6 +27,8 @@ class NearestNeighbourClassifier(ExactClassifier):
         With "label", the error rate holds within each label.
     classes
         Labels that are candidates before they are seen. Any other may be missed when it first comes.
+    epsilon, window, smoothed, seed
+        As for `RidgeRegressor`.
 
     Examples
     --------

@@ -1,4 +1,9 @@
-"""Conformal ridge regression and least squares."""
+"""Conformal ridge regression and least squares.
+
+An exact p-value fits the model again with the new example among the old, and ranks its residual among theirs.
+Each residual of that fit is linear in the candidate label. So `_lines` works out every line from the one fit
+to the old examples, and `sweep.py` finds the region without trying labels.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -101,10 +106,26 @@ class RidgeRegressor(ExactPredictor):
     If the examples are exchangeable, a region misses with probability at most ε, and exactly ε when smoothed,
     whether or not the labels are linear. A region may have gaps, rays and single points.
 
-    `penalty` shrinks every coefficient, the intercept too; 0 is least squares. With `deleted`, each example is
-    scored by a fit that leaves it out. An example about which the others say nothing, as when least squares
-    meets a new text value, scores 0. With a category, the fit uses all examples and the rank only that category.
+    An example about which the others say nothing, as when least squares meets a new text value, scores 0.
+    With a category, the fit uses all examples and the rank only that category.
     An event costs O(nd + d³) for n examples and d features, or O(nd² + d³) with `deleted`.
+
+    Parameters
+    ----------
+    epsilon
+        The error rate, or several.
+    penalty
+        Shrinks every coefficient, the intercept too. 0 is least squares.
+    intercept
+        Whether to fit a constant term.
+    deleted
+        Whether each example is scored by a fit that leaves it out.
+    window
+        How many of the latest examples are kept.
+    smoothed
+        Whether p-values break ties at random.
+    seed
+        Fixes the random draws.
 
     Examples
     --------
