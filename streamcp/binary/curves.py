@@ -16,7 +16,13 @@ from .experiment import Experiment
 
 @dataclass(frozen=True, eq=False)
 class RocCurve:
-    """Rates of false and true positives, rising from (0, 0) to (1, 1) and joined by straight lines."""
+    """Rates of false and true positives, rising from (0, 0) to (1, 1) and joined by straight lines.
+
+    Examples
+    --------
+    >>> RocCurve.from_estimates([0.1, 0.4, 0.35, 0.8], labels=[0, 0, 1, 1]).area
+    0.75
+    """
 
     fp: Array
     tp: Array
@@ -87,6 +93,12 @@ class RiskCurves:
 
     `estimator` decides "positive" when the estimate is at least c, `bayes` decides as well as
     possible, and `prior_only` ignores the observation.
+
+    Examples
+    --------
+    >>> curves = RiskCurves.from_estimates([0.1, 0.4, 0.35, 0.8], labels=[0, 0, 1, 1], costs=[0.5])
+    >>> curves.estimator.tolist(), curves.prior_only.tolist()
+    ([0.125], [0.25])
     """
 
     costs: Array

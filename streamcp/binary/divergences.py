@@ -15,9 +15,24 @@ from ._numeric import Array, Function
 class Divergence:
     """The divergence sum(q * f(p / q)) of a convex f with f(1) = 0.
 
-    Only f is needed. The limits `at_zero` = f(0) and `slope_at_infinity` = lim f(t) / t, and the
-    functions `derivative` and `curvature` (f' and f''), are found numerically unless given. A kink of
-    f is a point mass in the weight, which no numerical derivative sees: list it in `masses`, {pi: mass}.
+    Parameters
+    ----------
+    f
+        The convex function, of the likelihood ratio t. Nothing else is needed.
+    at_zero, slope_at_infinity
+        The limits f(0) and lim f(t) / t. Found numerically unless given.
+    derivative, curvature
+        The functions f' and f''. Found numerically unless given.
+    masses
+        The weight's point masses, {pi: mass}. A kink of f is one, which no numerical derivative sees.
+    name
+        What it is called when printed.
+
+    Examples
+    --------
+    >>> chi_squared = Divergence(lambda t: (t - 1) ** 2)
+    >>> round(chi_squared([0.75, 0.25], [0.5, 0.5]), 2)
+    0.25
     """
 
     def __init__(

@@ -17,7 +17,18 @@ from .losses import ProperLoss, loss_of
 
 
 class Experiment:
-    """Two distributions over the same cells. A prior is always the probability of the positive class, p."""
+    """Two distributions over the same cells. A prior is always the probability of the positive class, p.
+
+    Parameters
+    ----------
+    p, q
+        Each cell's probability under the positive class, and under the negative one.
+
+    Examples
+    --------
+    >>> round(float(Experiment([0.8, 0.2], [0.4, 0.6]).bayes_risk(prior=0.5)), 2)
+    0.3
+    """
 
     def __init__(self, p: ArrayLike, q: ArrayLike) -> None:
         self.p, self.q = num.distributions(p, q)

@@ -27,8 +27,25 @@ def _matching_prior(cost: float, prior: float) -> tuple[float, float]:
 class ProperLoss:
     """A loss whose expectation is least when the estimate is the true probability of label 1.
 
-    Build one with a class method, which derives everything from one definition. The constructor trusts
-    its closed forms: the losses on labels 0 and 1, the weight, and the weight's point `masses`, {c: mass}.
+    Build one with a class method, which derives everything from one definition. The constructor trusts its
+    closed forms.
+
+    Parameters
+    ----------
+    loss_0, loss_1
+        The loss of an estimate when the label is 0, and when it is 1.
+    weight
+        w(c): how much the cost-weighted loss at each cost c counts in this one.
+    masses
+        The weight's point masses, {c: mass}.
+    name
+        What it is called when printed.
+
+    Examples
+    --------
+    >>> square = ProperLoss.from_weight(lambda c: 2)
+    >>> round(float(square.loss(label=1, estimate=0.7)), 2)
+    0.09
     """
 
     def __init__(

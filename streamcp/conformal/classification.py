@@ -21,10 +21,30 @@ from streamcp.conformal.window import capacity_for
 class ClassificationCalibrator(Calibrator):
     """Turn class probabilities, made by any model anywhere, into sets of classes.
 
-    The guarantees are those of `RegressionCalibrator`. With `mondrian="label"` they hold within each
-    class. An empty set gets the likeliest class unless `allow_empty` is set, which can only lower
-    the error rate. `score` is "probability", "adaptive_set", or a proper loss or its name.
+    The guarantees are those of `RegressionCalibrator`.
 
+    Parameters
+    ----------
+    epsilon
+        The error rate, or several.
+    calibration
+        "adaptive" follows drift. "window" is the textbook method.
+    window
+        How many scores are kept.
+    smoothed
+        Whether p-values break ties at random.
+    score
+        "probability", "adaptive_set", or a proper loss or its name.
+    mondrian
+        With "label", the guarantees hold within each class.
+    allow_empty
+        Whether to issue an empty set as it is. Otherwise it gets the likeliest class, which can only lower
+        the error rate.
+    seed
+        Fixes the random draws.
+
+    Examples
+    --------
     >>> calibrator = ClassificationCalibrator(epsilon=0.25, calibration="window", smoothed=False)
     >>> for cat in (0.9, 0.7, 0.8, 0.6):
     ...     prediction = calibrator.predict_region({"cat": cat, "dog": 1 - cat})

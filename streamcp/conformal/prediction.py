@@ -11,7 +11,15 @@ Region = TypeVar("Region", Intervals, LabelSet)
 
 
 class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
-    """A point prediction with one region for each ε. Keep it until its label comes."""
+    """A point prediction with one region for each ε. Keep it until its label comes.
+
+    Examples
+    --------
+    >>> from streamcp import RegressionCalibrator
+    >>> prediction = RegressionCalibrator(epsilon=0.1).predict_region(10.0)
+    >>> prediction.point, prediction.warming_up, prediction.region.upper
+    (10.0, True, inf)
+    """
 
     point: Any
     levels: tuple[Region, ...]
@@ -58,7 +66,16 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
 
 
 class Outcome(Struct, frozen=True):
-    """How an issued prediction fared against its label."""
+    """How an issued prediction fared against its label.
+
+    Examples
+    --------
+    >>> from streamcp import RegressionCalibrator
+    >>> calibrator = RegressionCalibrator()
+    >>> outcome = calibrator.observe(calibrator.predict_region(10.0), 8.0)
+    >>> outcome.score, outcome.residual, outcome.missed
+    (2.0, -2.0, ())
+    """
 
     seq: int
     y: Any
@@ -93,7 +110,15 @@ class Outcome(Struct, frozen=True):
 
 
 class Batch(Struct, frozen=True):
-    """A calibrator's results over arrays: a row for each event, and a column for each ε."""
+    """A calibrator's results over arrays: a row for each event, and a column for each ε.
+
+    Examples
+    --------
+    >>> from streamcp import RegressionCalibrator
+    >>> batch = RegressionCalibrator(0.5, calibration="window").run([10, 10, 10], [12, 11, 15])
+    >>> batch.upper[:, 0].tolist(), batch.missed[:, 0].tolist()
+    ([inf, 12.0, 12.0], [False, False, True])
+    """
 
     epsilon: tuple[float, ...]
     first_seq: int

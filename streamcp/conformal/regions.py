@@ -38,7 +38,14 @@ class Intervals(Struct, frozen=True, gc=False):
 
 
 class LabelSet(Struct, frozen=True, gc=False):
-    """A set of classes. An unbounded one admits any label, even one never seen."""
+    """A set of classes. An unbounded one admits any label, even one never seen.
+
+    Examples
+    --------
+    >>> region = LabelSet(0.1, ("cat", "dog"), False)
+    >>> "cat" in region, "fox" in region, region.size
+    (True, False, 2)
+    """
 
     epsilon: float
     labels: tuple[Any, ...]

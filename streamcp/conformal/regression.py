@@ -27,6 +27,21 @@ class RegressionCalibrator(Calibrator):
     exchangeable. With `"adaptive"`, the long-run share of misses tends to at most ε on any stream
     whose labels all arrive; that says nothing about a single event. See docs/guarantees.md.
 
+    Parameters
+    ----------
+    epsilon
+        The error rate, or several.
+    calibration
+        "adaptive" follows drift. "window" is the textbook method.
+    window
+        How many scores the "window" method keeps.
+    smoothed
+        Whether p-values break ties at random.
+    seed
+        Fixes the random draws.
+
+    Examples
+    --------
     >>> calibrator = RegressionCalibrator(epsilon=0.25, calibration="window")
     >>> for y in (11.0, 8.0, 13.0):
     ...     outcome = calibrator.observe(calibrator.predict_region(10.0), y)

@@ -8,6 +8,14 @@ from streamcp.conformal import checks
 
 
 class Audit(Struct, frozen=True):
+    """What `audit_errors` found: how much a bet against the promised error rate won.
+
+    Examples
+    --------
+    >>> audit_errors([False] * 100, epsilon=0.1).p_value
+    1.0
+    """
+
     capital: tuple[float, ...]
     """From 1, before the last event is bet on, to the end of play after the first."""
     guaranteed: float

@@ -17,6 +17,13 @@ class ConformalMartingale(OwnsArrays):
     are, with prompt labels and until its window is full. Quiet events drain the capital, so the later a
     change comes, the longer it takes to find. `ValidityMonitor` does not age like that.
 
+    Parameters
+    ----------
+    alpha
+        The greatest chance of ever rejecting by mistake.
+
+    Examples
+    --------
     >>> martingale = ConformalMartingale(alpha=0.05)
     >>> [martingale.update(p) for p in (0.6, 0.01, 0.002, 0.9)]
     [False, False, True, True]
