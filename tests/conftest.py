@@ -5,7 +5,6 @@ import pytest
 from tests.support.broker import NoBroker, any_broker
 from tests.support.pipeline import Pipeline
 
-
 # The fixtures that start a broker, Chromium, and Prometheus.
 SERVER_FIXTURES = {"broker", "browse", "serve"}
 

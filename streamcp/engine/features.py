@@ -86,6 +86,14 @@ class FeatureTypes:
         if found.burst is not None:
             self.burst = found.burst
 
+    def without_strays(self, x: dict[str, Any]) -> dict[str, Any]:
+        """Less the texts of features that no second record has shown to be categories."""
+        return {
+            name: value
+            for name, value in x.items()
+            if type(value) is not str or name.startswith("lag_") or self.leads.get(name, 0) < -AGREES
+        }
+
     def untried_texts(self, found: Features) -> list[str]:
         """The features that are categories on the word of this record alone."""
         return [name for name, lead in found.leads.items() if lead < 0 and name not in self.leads]

@@ -68,6 +68,8 @@ class Scorer:
         if not pending and id not in self.recent:
             return mark
         differs = (pending[0] if pending else self.recent.get(id)[1]) not in (None, mark)
+        if self.context.settings.joined:  # with nothing but an id, it is a label that has no value yet
+            differs &= self.context.reader.holds_inputs(reading.flat, reading.layout)
         self.context.counters["ids_reused"] += differs
         raise duplicate(id, "record", differs)
 
@@ -164,7 +166,18 @@ class Scorer:
 
     def observe(self, prediction: Prediction[Any], y: Any) -> Outcome:
         """Learn from a label, or raise and change nothing."""
-        outcome = self.predictor.observe(prediction, y, self.context.limits)
+        try:
+            outcome = self.predictor.observe(prediction, y, self.context.limits)
+        except Unusable as error:
+            # As in `predict`. A model that has learnt nothing may first look at its features here.
+            x = prediction.x or {}
+            trusted = self.features.without_strays(x)
+            is_about_text = error.reason == "model_error" and isinstance(
+                error.__cause__, TypeError | ValueError
+            )
+            if not is_about_text or len(trusted) == len(x):
+                raise
+            outcome = self.predictor.observe(structs.replace(prediction, x=trusted), y, self.context.limits)
         if lags := self.context.settings.fields.lags:
             bisect.insort(self._latest_labels, (outcome.seq, outcome.y))
             del self._latest_labels[: -max(lags)]

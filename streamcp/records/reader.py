@@ -109,7 +109,7 @@ class Reader:
         settings = self.settings
         targets = {folded(name) for name in (settings.fields.target, settings.labels.target) if name}
         is_example = source == SPLIT_EXAMPLE or (
-            source == ANY and self._joined and self._holds_inputs(flat, layout)
+            source == ANY and self._joined and self.holds_inputs(flat, layout)
         )
         is_label = self._joined and not is_example
         absent = {
@@ -119,7 +119,7 @@ class Reader:
         }
         return flat | absent, self._layout(flat | absent)
 
-    def _holds_inputs(self, flat: dict[str, Any], layout: Layout) -> bool:
+    def holds_inputs(self, flat: dict[str, Any], layout: Layout) -> bool:
         inputs = [at for at in layout.inputs if at not in layout.label_id]
         # Beside a served model, only its prediction marks an example: a label may have fields of its own.
         marks = [
@@ -177,7 +177,7 @@ class Reader:
         target = layout.target if source == SPLIT_LABEL else layout.label_target
         y = None if target is None else self.label(target, flat[target])
         if source == ANY:
-            if self._joined and is_na(y) and self._holds_inputs(flat, layout):
+            if self._joined and is_na(y) and self.holds_inputs(flat, layout):
                 y = None
             is_label, held = self._joined and y is not None, self._joined and y is None
         else:

@@ -183,7 +183,8 @@ class Summary:
         """Rejections that show the settings not to fit the log."""
         settings, first, labelled = self.settings, self.first_rejections, self._labelling.classes.total()
         reused, unknown = self.counters["ids_reused"], self.rejections["unknown_class"]
-        if settings.fields.id is None and reused >= max(REUSED_IDS, REUSED_SHARE * self.records):
+        id_was_guessed = settings.fields.id is None and not settings.joined
+        if id_was_guessed and reused >= max(REUSED_IDS, REUSED_SHARE * self.records):
             yield (
                 f'the field "id" was taken to name each event, but {reused:,} rows differ from an earlier one with '
                 'their id. To use them all, pass --set "fields.id=[]", or name the right field with --id. To drop '

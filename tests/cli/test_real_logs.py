@@ -7,6 +7,7 @@ from tests.support.data import data_file
 
 
 @pytest.mark.parametrize("late", [[], ["--delay", "100"]])
+@pytest.mark.slow
 def test_bike_demand(replay, late):
     ignore = "instant,dteday,casual,registered"
     summary = replay(data_file("bike_hour.csv.gz"), "--target", "cnt", "--ignore", ignore, *late).summary
@@ -20,15 +21,18 @@ def electricity_error_rate(replay, *options):
     return run.summary["levels"][0]["error_rate"]
 
 
+@pytest.mark.slow
 def test_electricity_classes_where_sets_may_be_empty(replay):
     rate = electricity_error_rate(replay, "--set", "conformal.allow_empty=true")
     assert rate == pytest.approx(0.1, abs=0.005)
 
 
+@pytest.mark.slow
 def test_electricity_classes_by_default(replay):
     assert electricity_error_rate(replay) == pytest.approx(0.1, abs=0.005)
 
 
+@pytest.mark.slow
 def test_taxi_fares_by_borough_with_labels_at_drop_off(replay):
     log = data_file("taxis.csv.gz")
     options = (

@@ -53,9 +53,10 @@ def test_brackets_are_a_minus(replay):
 
 
 @pytest.mark.parametrize("model", ["linear", "tree", "tests.engine.user_models:numbers_only"])
-def test_a_stray_first_value_does_not_make_a_category(replay, model):
-    run = replay(lines([{"x": "unknown", "y": 0}, *ROWS]), *TARGET, "--model", model)
-    width = plain(replay, [{"y": 0}, *ROWS], "--model", model).summary["levels"][0]["mean_size"]
+@pytest.mark.parametrize("late", [(), ("--delay", "3")])
+def test_a_stray_first_value_does_not_make_a_category(replay, model, late):
+    run = replay(lines([{"x": "unknown", "y": 0}, *ROWS]), *TARGET, "--model", model, *late)
+    width = plain(replay, [{"y": 0}, *ROWS], "--model", model, *late).summary["levels"][0]["mean_size"]
     assert run.summary["levels"][0]["mean_size"] < 1.25 * width
     assert (run.summary["fields"][0]["type"], run.summary["labelled"]) == ("number", 301)
 

@@ -211,3 +211,19 @@ class TestOrder:
         assert [event["seq"] for event in run.events("outcomes")] == list(range(300)) and run.summary[
             "scored"
         ] == 291
+
+
+def test_a_label_without_a_value_is_no_reuse_of_its_id(replay):
+    rng, records = Random(0), []
+    for number in range(300):
+        records += [
+            {"id": number, "x": rng.random()},
+            {"id": number, "y": None},
+            {"id": number, "y": rng.random()},
+        ]
+    summary = replay(lines(records), "--target", "y", *JOINED).summary
+    assert (summary["labelled"], summary["counters"].get("ids_reused", 0), summary["verdict"]) == (
+        300,
+        0,
+        "kept",
+    )

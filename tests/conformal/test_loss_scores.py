@@ -30,6 +30,7 @@ def test_the_score_is_the_loss(score, chances, y, expected):
 
 
 @pytest.mark.parametrize("score", ["log", "boosting", SKEWED])
+@pytest.mark.slow
 def test_arrays_agree_with_single_calls_and_keep_the_error_rate(score):
     rng = np.random.default_rng(0)
     p = rng.choice([0, 0.1, 0.4, 0.8, 1], 1500)

@@ -109,6 +109,7 @@ def go_on_from_a_mapped_pickle(path):
     assert take(*joblib.load(path, mmap_mode="r")) == take(*live)
 
 
+@pytest.mark.slow
 def test_a_pickle_that_is_mapped_read_only_goes_on(tmp_path):
     call = f"from {__name__} import go_on_from_a_mapped_pickle as go; go({str(tmp_path / 'saved')!r})"
     assert subprocess.run([sys.executable, "-c", call], cwd=Path(__file__).parents[2]).returncode == 0

@@ -30,6 +30,7 @@ class Echo(base.Regressor):
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.slow
 def test_rivers_estimator_checks(wrapper):
     checks.check_estimator(example(wrapper))
 

@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.slow
 def test_nightly_batches_settle_every_horizon_without_alarm(consume):
     run = consume("demand", "--days 250 --stores 2")
     summary = run.summary
@@ -10,6 +11,7 @@ def test_nightly_batches_settle_every_horizon_without_alarm(consume):
     assert (summary["rejected"], run.fired, summary["stride_hint"]) == (0, [], None)
 
 
+@pytest.mark.slow
 def test_without_a_stride_alerts_come_and_the_summary_suggests_one(consume):
     run = consume("demand", "--days 250 --stores 1", "monitor.stride=1")
     hint = run.summary["stride_hint"]
@@ -19,6 +21,7 @@ def test_without_a_stride_alerts_come_and_the_summary_suggests_one(consume):
     assert f"--set monitor.stride={hint['stride']}" in run.said
 
 
+@pytest.mark.slow
 def test_doubled_noise_alerts_for_that_store_alone(consume):
     run = consume("demand", "--days 300 --stores 2 --fault noise --fault-at 0.6")
     assert {alert["key"].split("|")[0] for alert in run.fired} == {"s00"}

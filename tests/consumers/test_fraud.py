@@ -3,6 +3,7 @@ import math
 import pytest
 
 
+@pytest.mark.slow
 def test_silence_means_honest_and_each_class_keeps_its_error_rate(consume):
     run = consume("fraud", "--payments 50000 --per-day 500")
     outcomes = run.events("outcomes")
@@ -20,6 +21,7 @@ def test_silence_means_honest_and_each_class_keeps_its_error_rate(consume):
     assert (run.summary["rejected"], run.fired) == (0, [])
 
 
+@pytest.mark.slow
 def test_evasion_alerts_for_the_fraud_class(consume):
     run = consume("fraud", "--payments 50000 --per-day 500 --fault evasion --fault-at 0.6")
     assert {alert["category"] for alert in run.fired} == {"fraud"}

@@ -30,6 +30,7 @@ ODD_ROWS = [
 )
 @pytest.mark.parametrize("with_ids", [False, True])
 @pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.slow
 def test_batch_loops_change_no_byte(tmp_path, monkeypatch, options, with_ids, keyed):
     rng, rows = Random(0), []
     for n in range(6000):

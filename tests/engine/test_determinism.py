@@ -39,6 +39,7 @@ def handled(streams, record):
 
 
 @every_scenario
+@pytest.mark.slow
 def test_the_scenarios_reach_every_channel(scenario):
     events = [json.loads(line) for group in expected(scenario) for line in group]
     reasons = {event["reason"] for event in events if "reason" in event}
@@ -60,6 +61,7 @@ def test_a_snapshot_anywhere_changes_no_byte(scenario):
 
 
 @every_scenario
+@pytest.mark.slow
 def test_saving_only_the_changes_changes_no_byte(scenario):
     context, places, rng = Context(settings_of(scenario), b"secret"), cuts(scenario, 50), Random(0)
     streams, stored = Keys(context), {}
@@ -80,6 +82,7 @@ def test_saving_only_the_changes_changes_no_byte(scenario):
 
 
 @every_scenario
+@pytest.mark.slow
 def test_other_keys_change_no_byte(scenario):
     keys, records = zip(*keyed_records(scenario), strict=True)
     queues = {key: (at for at in range(len(keys))) for key in KEYS}
@@ -90,6 +93,7 @@ def test_other_keys_change_no_byte(scenario):
 
 
 @pytest.mark.parametrize("hash_seed", ["1", "2"])
+@pytest.mark.slow
 def test_the_hash_seed_changes_no_byte(hash_seed):
     printed = subprocess.check_output(
         [sys.executable, "-m", "tests.engine.scenarios"],

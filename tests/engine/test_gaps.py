@@ -35,6 +35,7 @@ def test_a_stretch_without_usable_labels_is_one_incident_also_among_thin_keys(ke
 
 
 @pytest.mark.parametrize(("cause", "bad"), [("rejected", "oops"), ("labels_stopped", None)])
+@pytest.mark.slow
 def test_one_key_among_many_has_its_own_incident(cause, bad):
     every = rows(600, lambda n, rng: bad if n > 200 else rng.random())
     others = rows(25, lambda n, rng: rng.random())

@@ -82,6 +82,7 @@ def test_an_idle_key_is_settled_and_dropped():
 
 
 @pytest.mark.parametrize("keyed", [True, False])
+@pytest.mark.slow
 def test_unmatched_labels_fire_once_and_resolve_once(keyed):
     rng, pipeline, key = Random(1), joined(KEYED), {"city": "a"} if keyed else {}
 
@@ -121,6 +122,7 @@ def test_a_new_model_version_restarts_the_monitors_once():
 
 @pytest.mark.parametrize("settle_all", [False, True])
 @pytest.mark.parametrize("in_order", [False, True])
+@pytest.mark.slow
 def test_snapshots_change_no_byte(settle_all, in_order):
     labels = OWN_NAMES | {"wait": 60, "default": 0, "in_order": in_order, "settle_all": settle_all}
     whole, cut = (

@@ -5,6 +5,8 @@ import resource
 import subprocess
 import sys
 
+import pytest
+
 from streamcp.engine import Stopped
 from tests.engine.driving import Pipeline, joined
 
@@ -36,6 +38,7 @@ def overruns():
         yield "limits.keys", str(stop)
 
 
+@pytest.mark.slow
 def test_each_limit_is_named():
     done = subprocess.run([sys.executable, "-m", __name__], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-2000:]

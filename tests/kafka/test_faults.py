@@ -7,6 +7,8 @@ from tests.support.traffic import FIELDS, Traffic, create_topics
 
 both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 
+pytestmark = pytest.mark.slow  # these start brokers of their own
+
 
 @pytest.fixture(scope="module")
 def own_broker():

@@ -22,6 +22,8 @@ from tests.support.pipeline import Pipeline
 USER, PASSWORD, WRONG = "ada", "correct-horse-7f3a", "wrong-horse-91bc"
 EVENTS = 40
 
+pytestmark = pytest.mark.slow  # these start brokers of their own
+
 
 @pytest.fixture(scope="module")
 def secured(tmp_path_factory):

@@ -420,6 +420,7 @@ def outage():
 
 
 @pytest.mark.timeout(120)
+@pytest.mark.slow
 def test_no_call_waits_for_ever_on_a_broker_that_is_down(outage, client):
     down = outage[client]
     cluster = down.cluster

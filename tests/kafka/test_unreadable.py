@@ -30,6 +30,8 @@ renewing.TRIES = 10**9
 raise SystemExit(cli.main())
 """
 
+pytestmark = pytest.mark.slow  # these start brokers of their own
+
 
 @pytest.fixture(scope="module")
 def own():

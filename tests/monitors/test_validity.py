@@ -134,6 +134,7 @@ def test_a_long_quiet_spell_neither_ages_nor_overflows():
     assert all(0 <= share < 1 for share in monitor.evidence().values())
 
 
+@pytest.mark.slow
 def test_late_labels_need_the_tolerance_and_get_it():
     batch = RegressionCalibrator().run(np.zeros(2_000_000), steps((2_000_000, 1)), delay=10_000)
     strict, auto = (len(fired(ValidityMonitor(tolerance=value).run(batch))) for value in (0.0, "auto"))

@@ -61,6 +61,7 @@ def test_the_sort_compares_instants_not_text():
     assert [row.position for row in by_time(rows, SETTINGS)] == ["1", "2", "0"]
 
 
+@pytest.mark.slow
 def test_the_sort_holds_a_small_part_of_the_log():
     rows = (Record(str(n), {"t": -n, "x": f"{n:01000}"}) for n in range(20_000))
     tracemalloc.start()
