@@ -107,7 +107,7 @@ def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
         values = x.values()
         sum(values, 0.0)  # the quickest test for a Decimal, which `hypot` would take
         if math.hypot(*values) < LARGEST:
-            return {**x}
+            return x.copy() if type(x) is dict else {**x}
     except (TypeError, OverflowError):
         pass  # text, None, a Decimal or a vast integer: look at each value
     except AttributeError:

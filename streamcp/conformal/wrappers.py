@@ -89,7 +89,7 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         if category is None and self.mondrian is not None:
             category = x.get(self.mondrian)
         # A model may change what it is given. A call that spreads even an empty dict is slower than a plain one.
-        point = self.model.predict_one({**x}, **kwargs) if kwargs else self.model.predict_one({**x})
+        point = self.model.predict_one(x.copy(), **kwargs) if kwargs else self.model.predict_one(x.copy())
         # Some river models answer None until they have learnt.
         return self._calibrator._issue(0.0 if point is None else point, category, seq, x)
 
@@ -98,9 +98,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         y = self._calibrator._checked(prediction, y)
         # The model goes first, so that one that raises leaves the calibrator as it was.
         if kwargs:
-            self.model.learn_one({**(prediction.x or {})}, y, **kwargs)
+            self.model.learn_one((prediction.x or {}).copy(), y, **kwargs)
         else:
-            self.model.learn_one({**(prediction.x or {})}, y)
+            self.model.learn_one((prediction.x or {}).copy(), y)
         return self._calibrator._settle(prediction, y)
 
     def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
@@ -204,7 +204,7 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         x = checks.features(x)
         if category is None and self.mondrian not in (None, "label"):
             category = x.get(self.mondrian)
-        probabilities = checks.probabilities(self.model.predict_proba_one({**x}, **kwargs))
+        probabilities = checks.probabilities(self.model.predict_proba_one(x.copy(), **kwargs))
         return self._calibrator._issue(probabilities, category, seq, x)
 
     def observe(self, prediction: Prediction[LabelSet], y: Any, **kwargs: Any) -> Outcome:
@@ -217,7 +217,7 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
             y = calibrator._matcher.match(prediction, label, calibrator._classes)
             if y is label:
                 raise UnknownClass(mismatch([*calibrator._classes, label], prediction.classes))
-        self.model.learn_one({**(prediction.x or {})}, y, **kwargs)
+        self.model.learn_one((prediction.x or {}).copy(), y, **kwargs)
         if y is not label:
             calibrator._matcher.note(prediction, label, y, calibrator._classes)
         return calibrator._settle(prediction, y)

@@ -179,11 +179,11 @@ def test_intake_waits_in_place_for_a_registry_that_hangs(registry):
     intake.start(0, dict.fromkeys(queues, 0))
     registry.answering.clear()
     for _ in range(20):
-        intake.work()
+        intake.work(room=2**20)
     assert intake.offsets(0) == {EXAMPLES: 1, labels: 0} and intake.mark_committed() == (1, 0)
     registry.answering.set()
     while queues[labels]:
-        intake.work()
+        intake.work(room=2**20)
     (batch,) = (wire.batch_of(EXAMPLES, Message(0, 0, None, out[3])) for out in intake.messages())
     assert [json.loads(entry.raw)["y"] for entry in batch.entries] == [2, 0, 9]
     assert len(registry.requests) == 1
