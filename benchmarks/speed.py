@@ -168,6 +168,22 @@ def replay(events, folder, supplied, keys=0, options=(), **shape):
     )
 
 
+def own_model(events, folder):
+    """The ratio is the share of a replay's time that goes to the model. The rest is ours."""
+    log = write_log(folder / f"{events}.csv", events, supplied=False)
+    command = [*replay_command(log, folder / "out", supplied=False), "--model", f"{linear.__module__}:linear"]
+    objects, _, labels = stream(events)
+    rows = [dict(zip(FEATURES, x, strict=True)) for x in objects.tolist()]
+
+    def alone():
+        model = linear()
+        for x, y in zip(rows, labels.tolist(), strict=True):
+            model.predict_one(x)
+            model.learn_one(x, y)
+
+    return lambda: usage(command)[0], timed(alone)
+
+
 # The contest, its full size, the target, the work and the peer.
 PARTS = {
     "library": (library, 50_000, 1, "Library, one event at a time", "river's `RegressionJackknife`"),
@@ -215,6 +231,7 @@ PARTS = {
         "`replay` with the default model, for three classes",
         "the second script, with river's softmax",
     ),
+    "own": (own_model, 200_000, None, "`replay` with river's linear model as your own", "that model alone"),
 }
 
 

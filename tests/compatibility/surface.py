@@ -1,8 +1,10 @@
 """The names that users may rely on: in Python, settings, commands, events and metrics."""
 
 import argparse
+import functools
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import msgspec
@@ -14,6 +16,19 @@ from streamcp.engine.events import REASONS, IntervalEvent, OutcomeEvent, Rejecti
 from streamcp.monitors.alerts import SEVERITY_OF, Alert, ChangedFeature, Explanation
 from streamcp.ops.health import Health
 from streamcp.ops.metrics import Metrics
+
+ROOT = Path(__file__).parents[2]
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("consumers/**/*.py")]
+
+
+def is_in_manual(entry):
+    """By the last part of a Python name, or by its class for a constructor."""
+    return entry.split()[1].removesuffix(".__init__").rpartition(".")[2] in manual_words()
+
+
+@functools.cache
+def manual_words():
+    return {word for path in MANUAL for word in re.findall(r"\w+", path.read_text(encoding="utf-8"))}
 
 
 def exported():
@@ -71,7 +86,7 @@ def flags(parser, command):
 
 
 def surface():
-    names = {*exported(), *settings(), *outputs()}
+    names = {*filter(is_in_manual, exported()), *settings(), *outputs()}
     for command in COMMANDS:
         parser = argparse.ArgumentParser()
         importlib.import_module(f"streamcp.cli.{command}").add_arguments(parser)
