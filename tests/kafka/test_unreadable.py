@@ -21,7 +21,7 @@ from tests.support.damage import (
 )
 from tests.support.pipeline import Pipeline, eventually
 
-pytestmark = [pytest.mark.parametrize("client", CLIENTS), pytest.mark.timeout(120)]
+pytestmark = [pytest.mark.parametrize("client", CLIENTS), pytest.mark.timeout(120), pytest.mark.slow]
 NEVER_GIVES_UP = """
 from streamcp import cli
 from streamcp.kafka.client import renewing
@@ -29,8 +29,6 @@ from streamcp.kafka.client import renewing
 renewing.TRIES = 10**9
 raise SystemExit(cli.main())
 """
-
-pytestmark = pytest.mark.slow  # these start brokers of their own
 
 
 @pytest.fixture(scope="module")

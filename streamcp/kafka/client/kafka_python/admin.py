@@ -1,6 +1,7 @@
 """Topics, offsets and groups."""
 
 import contextlib
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,14 @@ from kafka.protocol.consumer import IsolationLevel
 from streamcp.kafka.client.connection import milliseconds
 from streamcp.kafka.client.kafka_python.connector import Connector
 from streamcp.kafka.client.transport import Edge, Partition
+
+# A new cluster makes its topic of offsets only when first asked about a group, and the client does not ask again.
+_NO_COORDINATOR_YET = (
+    errors.CoordinatorNotAvailableError,
+    errors.CoordinatorLoadInProgressError,
+    errors.NotCoordinatorError,
+)
+COORDINATOR_PAUSE = 0.1  # seconds
 
 
 class PythonAdmin:
@@ -56,8 +65,15 @@ class PythonAdmin:
         return {Partition(*partition): entry.offset for partition, entry in found.items()}
 
     def member_count(self, group: str) -> int:
+        deadline = time.monotonic() + self._timeout / 1000
         with self._translated():
-            return len(self._admin.describe_groups([group])[group]["members"])
+            while True:
+                try:
+                    return len(self._admin.describe_groups([group])[group]["members"])
+                except _NO_COORDINATOR_YET:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(COORDINATOR_PAUSE)
 
     def close(self) -> None:
         self._admin.close()
