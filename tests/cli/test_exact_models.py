@@ -8,6 +8,7 @@ import pytest
     ("kind", "task"),
     [("ridge", "regression"), ("gaussian", "regression"), ("knn", "regression"), ("knn", "classification")],
 )
+@pytest.mark.slow
 def test_an_exact_model_keeps_its_rate_and_raises_no_warning(replay, tmp_path, kind, task):
     rng, log = Random(0), tmp_path / "log.jsonl"
     rows = [{"x": rng.gauss(0, 1), "shop": rng.choice("abc"), "constant": 1} for _ in range(2000)]

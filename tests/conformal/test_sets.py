@@ -114,6 +114,7 @@ def test_ties_do_not_fill_the_set(calibration, score, smoothed):
     assert (batch.sets[200:, 0] == [True, False, False]).all()
 
 
+@pytest.mark.slow
 def test_an_empty_set_gets_the_likeliest_class_and_a_good_model_does_not_look_over_cautious():
     stream = honest(5000, (0.02, 0.02))
     filled, bare = (ClassificationCalibrator(allow_empty=allow).run(*stream) for allow in (False, True))

@@ -39,6 +39,7 @@ def scheduled(labels, due):
 
 @pytest.mark.parametrize("delay", [0, 100])
 @pytest.mark.parametrize("name", STRESSES)
+@pytest.mark.slow
 def test_the_error_rate_holds(name, delay):
     batch = RegressionCalibrator().run(np.zeros(EVENTS), stressed(name), delay=delay)
     assert batch.missed[300:].mean() == pytest.approx(0.1, abs=0.003)
@@ -46,6 +47,7 @@ def test_the_error_rate_holds(name, delay):
 
 
 @pytest.mark.parametrize("name", STRESSES)
+@pytest.mark.slow
 def test_one_straggler_does_not_slow_adaptation(name):
     outcomes = scheduled(stressed(name), np.where(STEPS == 1000, 13_000, STEPS))
     assert error_rate(outcomes) == pytest.approx(0.1, abs=0.003)

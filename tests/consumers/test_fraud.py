@@ -29,6 +29,7 @@ def test_evasion_alerts_for_the_fraud_class(consume):
     assert min(alert["seq"] for alert in run.fired) > 30_000
 
 
+@pytest.mark.slow
 def test_deciding_by_cost_beats_any_constant_decision(consume):
     run = consume("fraud", "--payments 15000 --per-day 500")
     scores = {event["payment_id"]: event["score"] for event in run.inputs if "score" in event}

@@ -84,6 +84,7 @@ def test_the_image_copies_only_what_its_context_holds():
     assert copied == kept and all((ROOT / path).exists() for path in copied)
 
 
+@pytest.mark.slow
 def test_the_warm_up_replays_each_pipeline_and_reaches_an_alert(tmp_path):
     script = runpy.run_path(str(ROOT / "deploy/warm.py"))
     script["warm"](tmp_path)

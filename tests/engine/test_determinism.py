@@ -51,6 +51,7 @@ def test_the_scenarios_reach_every_channel(scenario):
 
 
 @every_scenario
+@pytest.mark.slow
 def test_a_snapshot_anywhere_changes_no_byte(scenario):
     chosen, places = settings_of(scenario), cuts(scenario, 25)
     engine = Engine(chosen)

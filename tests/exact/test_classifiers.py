@@ -94,6 +94,7 @@ def test_a_new_label_ranks_as_in_the_general_algorithm(method):
 
 @each_method
 @pytest.mark.parametrize("mondrian", [None, "label"])
+@pytest.mark.slow
 def test_smoothed_errors_have_the_rate_and_are_independent(method, mondrian):
     outcomes = run(METHODS[method][0](0.2, mondrian=mondrian), enumerate(events(method, 1, 1500)))
     errors = np.array([bool(outcome.missed) for outcome in outcomes])

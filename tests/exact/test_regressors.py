@@ -136,6 +136,7 @@ def test_gaussian_intervals_are_those_of_the_textbook(seed):
 
 
 @every_regressor
+@pytest.mark.slow
 def test_errors_have_the_right_rate_and_are_independent(make):
     outcomes = [o for seed in range(8) for o in run(make(0.2, seed=seed), noisy_stream(seed, 400))]
     errors = np.array([bool(outcome.missed) for outcome in outcomes])

@@ -112,6 +112,7 @@ def test_iris_online_trace(method, general, tie_share):
 
 
 @each_method
+@pytest.mark.slow
 def test_iris_random_samples(method):
     lengths = pytest.importorskip("sklearn.datasets").load_iris().data[:100, 0].tolist()
     plants = [({"length": x}, y) for x, y in zip(lengths, "s" * 50 + "v" * 50, strict=True)]

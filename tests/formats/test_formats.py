@@ -122,6 +122,7 @@ def test_parquet_rows_of_any_weight_come_whole_and_in_order(read, monkeypatch):
     ["repeat('a', 30000000)", "{'in': repeat('a', 30000000)::BLOB}"],
     ids=["text", "nested"],
 )
+@pytest.mark.slow
 def test_huge_parquet_cells_cost_their_rows_and_no_memory(cell):
     burdens.write_huge_cells("huge.parquet", cell=cell)
     done = burdens.replay_under_a_cap("huge.parquet", "out")
