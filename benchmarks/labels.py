@@ -17,10 +17,12 @@ import numpy as np
 from consumers.demand import generate as demand
 from consumers.fraud import generate as fraud
 from streamcp.cli.config import load_settings
+from streamcp.conformal import score_row
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.context import Context
-from streamcp.engine.events import ALERTS, OUTCOMES, REJECTED, Output
+from streamcp.engine.events import OUTCOMES, Output
 from streamcp.engine.keys import Keys
+from streamcp.records.record import batches
 
 CONSUMERS = Path(__file__).resolve().parents[1] / "consumers"
 MILLION = 1_000_000
@@ -40,17 +42,15 @@ def settings_of(consumer: str, *changes: str) -> Settings:
 
 
 def outcomes(settings: Settings, events: Iterable[dict[str, Any]], alerts: list[Any]) -> Iterator[Any]:
-    """Each key and outcome after warm-up. The alerts that fire are added to `alerts`."""
-    engine = Engine(settings)
-    for position, value in enumerate(events):
-        for output in engine.handle(Record(str(position), value)):
-            event: Any = output.event
-            if output.channel == OUTCOMES and output.outcome and not output.outcome.warming_up:
-                yield event.key, output.outcome
-            elif output.channel == ALERTS and event.status == "firing":
-                alerts.append(event)
-            elif output.channel == REJECTED:
-                raise RuntimeError(f"a generated record was rejected: {event}")
+    """Each score row and outcome after warm-up. The alerts that fire are added to `alerts`."""
+    records = (Record(str(position), value) for position, value in enumerate(events))
+    for results in map(Engine(settings).handle_many, batches(records)):
+        if results.rejected:
+            raise RuntimeError(f"a generated record was rejected: {results.rejected[0]}")
+        alerts += [alert for alert in results.alerts if alert.status == "firing"]
+        for event, row in zip(results.outcomes, results.scores() if results.outcomes else (), strict=True):
+            if not row[score_row.WARMING_UP]:
+                yield row, event
 
 
 def critical(alerts: list[Any]) -> list[Any]:
@@ -89,9 +89,9 @@ def steady_demand(seed: int) -> Iterator[Row]:
     epsilon = settings.conformal.levels[0]
     alerts: list[Any] = []
     residuals, widths, misses = defaultdict(list), defaultdict[str, float](float), 0
-    for key, outcome in outcomes(settings, demand.events(DAYS, STORES, seed), alerts):
-        residuals[key].append(outcome.residual)
-        widths[key] += sum(upper - lower for lower, upper in outcome.prediction.region.intervals)
+    for row, outcome in outcomes(settings, demand.events(DAYS, STORES, seed), alerts):
+        residuals[outcome.key].append(row[score_row.RESIDUAL])
+        widths[outcome.key] += row[score_row.HEAD + score_row.SIZE]
         misses += bool(outcome.missed)
     count = sum(map(len, residuals.values()))
     ratios = [widths[key] / len(errors) / best_width(errors, epsilon) for key, errors in residuals.items()]

@@ -16,6 +16,7 @@ from benchmarks.streams import HELD_OUT, PRICE_MOVES, STREAMS, require_files
 from streamcp import ClassificationCalibrator
 from streamcp.conformal.compiled import Array
 from streamcp.engine.predictors.linear import LinearClassifier
+from streamcp.features import Features
 
 EPSILONS, DELAYS = (0.1, 0.01), (0, 100)
 WINDOW = 1000
@@ -85,13 +86,13 @@ def measure(
 
 def class_probabilities(delay: int) -> tuple[Array, Array]:
     rows, model, table = PRICE_MOVES.rows(), LinearClassifier(), []
-    features = [{name: float(row[name]) for name in PRICE_MOVES.features} for row in rows]
+    features = [Features.of({name: float(row[name]) for name in PRICE_MOVES.features}) for row in rows]
     labels = [row[PRICE_MOVES.target] for row in rows]
     for at, x in enumerate(features):
-        probabilities = model.predict_proba_one(x)
+        probabilities = model.predict(x)
         table.append([probabilities.get(name, 0.0) for name in CLASSES])
         if at >= delay:
-            model.learn_one(features[at - delay], labels[at - delay])
+            model.learn(features[at - delay], labels[at - delay])
     return np.array(table), np.array([CLASSES.index(label) for label in labels])
 
 

@@ -10,6 +10,7 @@ from benchmarks.streams import HELD_OUT, STREAMS, Stream, require_files
 from streamcp import RegressionCalibrator
 from streamcp.conformal.compiled import Array
 from streamcp.engine.predictors.linear import LinearRegressor
+from streamcp.features import Features
 
 EPSILON = 0.1
 UNSCORED = 300
@@ -18,11 +19,11 @@ TARGETS = {0: 0.78, 100: 0.90}  # by label delay: the most that our score may be
 
 def predict(stream: Stream, delay: int) -> tuple[Array, Array]:
     """The model learns each label as late as the calibrators do."""
-    model, examples, points = LinearRegressor(), list(stream.examples()), []
+    model, examples, points = LinearRegressor(), [(Features.of(x), y) for x, y in stream.examples()], []
     for at, (x, _) in enumerate(examples):
-        points.append(model.predict_one(x))
+        points.append(model.predict(x))
         if at >= delay:
-            model.learn_one(*examples[at - delay])
+            model.learn(*examples[at - delay])
     return np.array(points), np.array([y for _, y in examples])
 
 

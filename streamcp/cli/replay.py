@@ -13,7 +13,8 @@ from streamcp.cli.short_forms import add_short_forms, short_form_settings
 from streamcp.errors import Refused
 
 if TYPE_CHECKING:
-    from streamcp.replays.replay import Outputs, Replay
+    from streamcp.engine.results import Results
+    from streamcp.replays.replay import Replay
     from streamcp.summary.summary import Summary
 
 
@@ -90,7 +91,7 @@ def _require_apart(state: Path, out: Path) -> None:
         )
 
 
-def _outputs(replay: "Replay", summary: "Summary", keep_state: bool) -> Iterator["Outputs"]:
+def _outputs(replay: "Replay", summary: "Summary", keep_state: bool) -> Iterator["Results"]:
     yield from replay.outputs(summary)
     if not keep_state:
         replay.engine.keys.drop(

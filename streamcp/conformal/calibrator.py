@@ -3,7 +3,6 @@
 from typing import Any, Literal
 
 from streamcp.conformal import checks
-from streamcp.conformal.compiled import OwnsArrays
 from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.tracker import allowed_misses
 
@@ -12,7 +11,7 @@ A_PREDICTION = "the prediction that `predict_region` returns"
 NOT_OURS = "this prediction was issued by a predictor with other settings"
 
 
-class Calibrator(OwnsArrays):
+class Calibrator:
     def __init__(
         self, epsilon: checks.Epsilon, calibration: Calibration, window: int, smoothed: bool, seed: int
     ) -> None:

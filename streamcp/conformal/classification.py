@@ -1,6 +1,8 @@
 """Prediction sets from any class probabilities."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +13,52 @@ from streamcp.conformal import checks, sets
 from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
 from streamcp.conformal.classes import ClassMatcher, UnknownClass, mismatch, plain_match
-from streamcp.conformal.compiled import Array, grown, pack, unpack
+from streamcp.conformal.compiled import NO_ROOM, Array, Block, grown, pack, unpack
 from streamcp.conformal.loss_scores import with_scores
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import LabelSet
+from streamcp.conformal.score_row import NO_ROW
 from streamcp.conformal.window import capacity_for
+
+MOST_SETS = 64  # ready-made for one list of classes; a few classes make no more than this
+
+
+class _Candidates:
+    """The classes that sets are chosen among, with what is the same for each event that has them."""
+
+    __slots__ = ("classes", "offered", "regions", "rows")
+
+    def __init__(self, offered: tuple[Any, ...], classes: Iterable[Any]) -> None:
+        self.offered = offered
+        # Sorting keeps the result free of the order in which a model or a producer lists its classes.
+        self.classes = tuple(sorted(classes, key=str))
+        self.rows = bytes(8 * len(self.classes))
+        self.regions: dict[tuple[float, ...], tuple[LabelSet, ...]] = {}
+
+    def sets(self, issued: tuple[float, ...], epsilons: tuple[float, ...]) -> tuple[LabelSet, ...]:
+        """`issued` is that column of a ticket."""
+        *own, other = map(int, issued)
+        regions = tuple(
+            LabelSet(
+                epsilon,
+                tuple([name for name, levels in zip(self.classes, own, strict=True) if levels >> bit & 1]),
+                bool(other >> bit & 1),
+            )
+            for bit, epsilon in enumerate(epsilons)
+        )
+        if len(self.regions) < MOST_SETS:
+            self.regions[issued] = regions
+        return regions
+
+
+@functools.lru_cache(maxsize=64)
+def _formats(classes: int) -> tuple[struct.Struct, struct.Struct, struct.Struct]:
+    """Of so many probabilities, of their p-values in a ticket, and of its `ISSUED` column."""
+
+    def column(at: int, rows: int) -> struct.Struct:
+        return struct.Struct(f"{8 * at}xd{8 * (sets.TICKET_COLUMNS - at - 1)}x" * rows)
+
+    return struct.Struct(f"{classes}d"), column(sets.P_VALUE, classes), column(sets.ISSUED, classes + 1)
 
 
 class ClassificationCalibrator(Calibrator):
@@ -75,11 +118,11 @@ class ClassificationCalibrator(Calibrator):
         checks.one_of("mondrian", mondrian, "label", None)
         self._by_label = mondrian == "label"
         flags = (smoothed, calibration == "adaptive", self._by_label, not allow_empty)
-        self._options = np.array([(self.seed, kind, *flags)], sets.OPTIONS)
-        self._epsilons = np.array(self.epsilons)
+        self._options = (self.seed, kind, *flags)
         self._classes: dict[Any, int] = {}
         self._matcher = ClassMatcher()
-        self._groups: dict[Any, list[Array]] = {}
+        self._groups: dict[Any, Block] = {}
+        self._candidates: _Candidates | None = None  # the latest
 
     def predict_region(
         self, probabilities: Mapping[Any, float], /, *, category: Any = None, seq: int | None = None
@@ -100,19 +143,40 @@ class ClassificationCalibrator(Calibrator):
         self._matcher.note(prediction, y, matched, self._classes)
         return self._settle(prediction, matched)
 
-    def _settle(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
-        classes = prediction.classes
+    def _score(
+        self, prediction: Prediction[LabelSet], y: Any, row: bytearray
+    ) -> tuple[int, int, float, float, int, float]:
+        """Learn from a matched label. Fills the score row, and returns what `sets.settle` does."""
+        classes, number = prediction.classes, self._classes.get(y)
         at = classes.index(y) if y in classes else len(classes)
-        number = self._classes.setdefault(y, len(self._classes))
-        row = number if self._by_label else 0
-        trackers, windows = self._group_with_room(prediction.category, 1)
-        missed, rescued, rank, score, cold, delay = sets.settle(
-            self._options, self._epsilons, trackers, windows, row, prediction.ticket, at, prediction.seq
+        number = self._number_of(y) if number is None else number
+        group = self._groups.get(prediction.category) or self._group_with_room(prediction.category, 1)
+        error = 1.0 - prediction.class_probabilities[at] if at < len(classes) else 1.0
+        found = sets.settle.call(
+            group.handle,
+            self.window,
+            len(self._classes),
+            number,
+            prediction.ticket,
+            at,
+            error,
+            prediction.seq,
+            row,
         )
+        if found[0] == NO_ROOM:
+            self._group_with_room(prediction.category, 1)
+            return self._score(prediction, y, row)
         self.labels_seen += 1
-        category = prediction.category
-        if self._by_label:
-            category = y if category is None else f"{category}/{y}"
+        return found
+
+    def _category_of(self, prediction: Prediction[LabelSet], y: Any) -> Any:
+        if not self._by_label:
+            return prediction.category
+        return y if prediction.category is None else f"{prediction.category}/{y}"
+
+    def _settle(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
+        missed, rescued, rank, score, cold, delay = self._score(prediction, y, NO_ROW)
+        classes = prediction.classes
         return Outcome(
             prediction.seq,
             y,
@@ -120,9 +184,9 @@ class ClassificationCalibrator(Calibrator):
             rank,
             levels_in(missed, self.epsilons) if missed else (),
             cold > 0,
-            category,
+            self._category_of(prediction, y),
             delay,
-            error=1.0 - prediction.class_probabilities[at] if at < len(classes) else 1.0,
+            error=1.0 - prediction.class_probabilities[classes.index(y)] if y in classes else 1.0,
             rescued=levels_in(rescued, self.epsilons) if rescued else (),
             prediction=prediction,
             cold=levels_in(cold, self.epsilons) if cold else (),
@@ -152,12 +216,10 @@ class ClassificationCalibrator(Calibrator):
         inputs = table if self._loss is None else with_scores(self._loss, names, table)
         late, first_seq = self._checked_delay(delay, len(table)), self.labels_seen
         for name in columns:
-            self._classes.setdefault(name, len(self._classes))
-        trackers, windows = self._group_with_room(None, len(table))
-        rows = self._rows(names, len(trackers))
-        issued, entries, ranks, delays = sets.run(
-            self._options, self._epsilons, trackers, windows, rows, inputs, truths, late, first_seq
-        )
+            self._number_of(name)
+        group = self._group_with_room(None, len(table))
+        rows = self._rows(names, group)
+        issued, entries, ranks, delays = sets.run(group.handle, rows, inputs, truths, late, first_seq)
         self.labels_seen += len(table)
         bits, events = 1 << np.arange(len(self.epsilons)), np.arange(len(table))
         members = issued[:, None, :] & bits[:, None] > 0
@@ -175,42 +237,35 @@ class ClassificationCalibrator(Calibrator):
     def _issue(
         self, probabilities: Mapping[Any, float], category: Any, seq: int | None, x: dict[Any, Any] | None
     ) -> Prediction[LabelSet]:
-        # Sorting keeps the result free of the order in which a model or a producer lists its classes.
-        classes = tuple(sorted({**self._classes, **probabilities}, key=str))
+        candidates, offered = self._candidates, tuple(probabilities)
+        offered += tuple(map(type, offered))  # True equals 1, and is another name
+        if candidates is None or offered != candidates.offered:
+            candidates = self._candidates = _Candidates(offered, {**self._classes, **probabilities})
+        classes = candidates.classes
         chances = tuple([probabilities.get(name, 0.0) for name in classes])
         seq = self.labels_seen if seq is None else seq
-        category = checks.category(category)
-        trackers, windows = self._groups.get(category) or self._new_group()
-        rows = self._rows(classes, len(trackers))
-        inputs = np.array(chances)
-        if self._loss is not None:
-            inputs = with_scores(self._loss, classes, inputs)
-        ticket = sets.issue(self._options, self._epsilons, trackers, windows, rows, inputs, seq)
-        *entries, other = ticket.tolist()
-        regions = [
-            LabelSet(
-                epsilon,
-                tuple(
-                    [
-                        name
-                        for name, entry in zip(classes, entries, strict=True)
-                        if int(entry[sets.ISSUED]) >> bit & 1
-                    ]
-                ),
-                bool(int(other[sets.ISSUED]) >> bit & 1),
-            )
-            for bit, epsilon in enumerate(self.epsilons)
-        ]
+        if category is not None:
+            category = checks.category(category)
+        group = self._groups.get(category) or self._new_group()
+        packed, p_values, issued_column = _formats(len(classes))
+        rows = self._rows(classes, group).tobytes() if self._by_label else candidates.rows
+        if self._loss is None:
+            inputs = packed.pack(*chances)
+        else:
+            inputs = with_scores(self._loss, classes, np.array(chances)).tobytes()
+        ticket = bytearray(issued_column.size)
+        warming_up = sets.issue.call(group.handle, rows, inputs, seq, ticket)
+        issued = issued_column.unpack(ticket)
         return Prediction(
             classes[chances.index(max(chances))] if classes else None,
-            tuple(regions),
-            other[sets.ALL_COLD] > 0,
+            candidates.regions.get(issued) or candidates.sets(issued, self.epsilons),
+            warming_up,
             seq,
             category,
-            ticket.tobytes(),
+            bytes(ticket),
             x,
             classes,
-            tuple([entry[sets.P_VALUE] for entry in entries]),
+            p_values.unpack_from(ticket),
             chances,
         )
 
@@ -219,39 +274,51 @@ class ClassificationCalibrator(Calibrator):
         classes = len(getattr(prediction, "classes", ()))
         self._require_own(prediction, 8 * sets.TICKET_COLUMNS * (classes + 1))
 
-    def _rows(self, classes: tuple[Any, ...], known: int) -> Array:
+    def _number_of(self, name: Any) -> int:
+        self._candidates = None
+        return self._classes.setdefault(name, len(self._classes))
+
+    def _rows(self, classes: tuple[Any, ...], group: Block) -> Array:
         if not self._by_label:
             return np.zeros(len(classes), np.int64)
+        known = len(group[sets.TRACKERS])
         rows = [self._classes.get(name, known) for name in classes]
         return np.array([row if row < known else -1 for row in rows], np.int64)
 
-    def _new_group(self) -> list[Array]:
-        return [
-            np.zeros((1, sets.THETAS + len(self.epsilons))),
-            np.zeros((1, 2, capacity_for(1, self.window))),
-        ]
+    def _group(self, trackers: Array, windows: Array) -> Block:
+        return Block(np.array([self._options], sets.OPTIONS), np.array(self.epsilons), trackers, windows)
 
-    def _group_with_room(self, category: Any, extra: int) -> list[Array]:
+    def _new_group(self) -> Block:
+        trackers = np.zeros((1, sets.THETAS + len(self.epsilons)))
+        return self._group(trackers, np.zeros((1, 2, capacity_for(1, self.window))))
+
+    def _group_with_room(self, category: Any, extra: int) -> Block:
         group = self._groups.get(category)
         if group is None:
             group = self._groups[category] = self._new_group()
-        trackers, windows = group
+        trackers, windows = group[sets.TRACKERS], group[sets.WINDOWS]
         rows, capacity = len(self._classes) if self._by_label else 1, windows.shape[2]
         if capacity < self.window:
             capacity = max(capacity, capacity_for(int(trackers[:, sets.SETTLED].max()) + extra, self.window))
         if (rows, 2, capacity) != windows.shape:
-            group[:] = grown(trackers, rows, trackers.shape[1]), grown(windows, rows, 2, capacity)
+            trackers, windows = grown(trackers, rows, trackers.shape[1]), grown(windows, rows, 2, capacity)
+            group.replace({sets.TRACKERS: trackers, sets.WINDOWS: windows})
         return group
 
     def _state(self) -> Any:
-        groups = [[category, *map(pack, group)] for category, group in self._groups.items()]
+        groups = [
+            [category, pack(group[sets.TRACKERS]), pack(group[sets.WINDOWS])]
+            for category, group in self._groups.items()
+        ]
         return [self.labels_seen, list(self._classes), groups, *self._matcher.state()]
 
     def _restore(self, state: Any) -> None:
         self.labels_seen, classes, groups, *matcher = state
-        self._matcher = ClassMatcher(*matcher)
+        self._matcher, self._candidates = ClassMatcher(*matcher), None
         self._classes = {name: row for row, name in enumerate(classes)}
-        self._groups = {category: [unpack(array, "f8") for array in arrays] for category, *arrays in groups}
+        self._groups = {
+            category: self._group(*(unpack(array, "f8") for array in arrays)) for category, *arrays in groups
+        }
 
 
 def _columns_by_class(

@@ -4,9 +4,9 @@ A label may come long after its prediction, and must be judged against the inter
 issuing changes no state, and writes a ticket for settling to read. A ticket is an array of floats: the count
 of labels settled at issue, each level's two bounds, and for adaptive calibration the interval's shape.
 
-`states` is one record: the count of labels settled, the delay being seen, and the adaptive scale. `levels`
-has a record for each ε. `window` holds the latest absolute errors, and has no columns when calibration is
-adaptive.
+A group's block has three arrays. `states` is one record: the count of labels settled, the delay being seen, and the
+adaptive scale. `levels` has a record for each ε. `window` holds the latest absolute errors, and has no columns when
+calibration is adaptive.
 
 With a window of n errors, the radius is the ⌊ε(n + 1)⌋-th largest, and unbounded if that rank is 0. If the
 new error and those n are exchangeable, it is as likely to take any rank among them, so it exceeds the radius
@@ -22,8 +22,18 @@ import math
 
 import numpy as np
 
-from streamcp.conformal import adaptive
-from streamcp.conformal.compiled import DRAW_TIE, Array, inlined, kernel, uniform
+from streamcp.conformal import adaptive, score_row
+from streamcp.conformal.compiled import (
+    DRAW_TIE,
+    NO_ROOM,
+    Array,
+    Direct,
+    inlined,
+    kernel,
+    matrix,
+    uniform,
+    vector,
+)
 from streamcp.conformal.tracker import allowed_misses, track_delay
 from streamcp.conformal.window import SORTED, add_score, p_value
 
@@ -37,6 +47,7 @@ STATE = np.dtype(
         *adaptive.SCALE.descr,
     ]
 )
+STATES, LEVELS, WINDOW = range(3)
 
 
 def ticket_size(levels: int, is_adaptive: bool) -> int:
@@ -90,26 +101,79 @@ def _settle(
     return mask, rank
 
 
+@inlined
+def _arrays(group: int) -> tuple[Array, Array, Array]:
+    return (
+        vector(group, STATES, STATE),
+        vector(group, LEVELS, adaptive.LEVEL),
+        matrix(group, WINDOW, np.float64),
+    )
+
+
+@inlined
+def _write_levels(row: Array, ticket: Array, count: int, y: float, mask: int) -> None:
+    row[score_row.LEVELS], row[score_row.MISSES], row[score_row.WARMING_UP] = count, 0, 0
+    for index in range(count):
+        lower, upper, missed = ticket[1 + 2 * index], ticket[2 + 2 * index], mask >> index & 1
+        row[score_row.MISSES] += missed
+        if upper == math.inf:
+            row[score_row.WARMING_UP] = 1
+            score_row.write_level(row, index, math.nan, 0.0, math.nan, math.nan)
+        else:
+            distance = min(abs(y - lower), abs(y - upper)) if missed else 0.0
+            score_row.write_level(row, index, upper - lower, distance, lower, upper)
+
+
 @kernel
-def issue(states: Array, levels: Array, window: Array, point: float, ticket: bytearray) -> bool:
+def issue_into(group: int, point: float, ticket: Array) -> bool:
     """Fill the ticket, and return whether any level is still warming up."""
-    return _issue(states, levels, window, point, np.frombuffer(ticket, np.float64))
+    states, levels, window = _arrays(group)
+    return _issue(states, levels, window, point, ticket)
 
 
+@kernel
+def has_room(group: int, most_kept: int) -> bool:
+    states, _, window = _arrays(group)
+    return not (0 < window.shape[1] < most_kept and states[0].settled >= window.shape[1])
+
+
+@kernel
+def settle_into(group: int, ticket: Array, point: float, y: float, seq: int, row: Array) -> None:
+    """Fill the score row. There must be room."""
+    states, levels, window = _arrays(group)
+    mask, rank = _settle(states, levels, window, ticket, point, y, seq)
+    row[score_row.SEQ], row[score_row.LABEL], row[score_row.P_VALUE] = seq, y, rank
+    row[score_row.ERROR] = row[score_row.SCORE] = abs(y - point)
+    row[score_row.RESIDUAL], row[score_row.DELAY] = y - point, states[0].delay
+    row[score_row.MISSED], row[score_row.RESCUED] = mask, 0
+    _write_levels(row, ticket, len(levels), y, mask)
+
+
+@Direct
+@kernel
+def issue(group: int, point: float, ticket: bytearray) -> bool:
+    return issue_into(group, point, np.frombuffer(ticket, np.float64))
+
+
+@Direct
 @kernel
 def settle(
-    states: Array, levels: Array, window: Array, ticket: bytes, point: float, y: float, seq: int
+    group: int, most_kept: int, ticket: bytes, point: float, y: float, seq: int
 ) -> tuple[int, float, float]:
     """Return a bit for each level that missed, the p-value, and the delay being seen."""
+    if not has_room(group, most_kept):
+        return NO_ROOM, 0.0, 0.0
+    states, levels, window = _arrays(group)
     mask, rank = _settle(states, levels, window, np.frombuffer(ticket, np.float64), point, y, seq)
     return mask, rank, states[0].delay
 
 
 @kernel
 def run(
-    states: Array, levels: Array, window: Array, points: Array, labels: Array, tickets: Array, first_seq: int
+    group: int, points: Array, labels: Array, tickets: Array, first_seq: int
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Issue and settle a whole stream. Each label comes `len(tickets) - 1` predictions late."""
+    states, levels, window = _arrays(group)
     events, count, delay = len(points), len(levels), len(tickets) - 1
     bounds = np.empty((events, 2 * count))
     warming_up = np.empty(events, np.bool_)

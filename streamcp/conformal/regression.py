@@ -1,5 +1,6 @@
 """Prediction intervals around any point prediction."""
 
+import functools
 import math
 import struct
 from typing import Any
@@ -10,14 +11,13 @@ from numpy.typing import ArrayLike
 from streamcp.conformal import adaptive, checks, intervals
 from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.checks import LARGEST
-from streamcp.conformal.compiled import Array, Direct, grown, pack, unpack
+from streamcp.conformal.compiled import NO_ROOM, Block, grown, pack, unpack
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import Intervals
 from streamcp.conformal.window import capacity_for
 
-_issue_one, _settle_one = Direct(intervals.issue), Direct(intervals.settle)
 _two_floats = struct.Struct("2d").unpack_from
-_NO_WINDOW = np.zeros((2, 0))
+_new_levels = functools.lru_cache(maxsize=64)(adaptive.new_levels)
 
 
 class RegressionCalibrator(Calibrator):
@@ -62,7 +62,7 @@ class RegressionCalibrator(Calibrator):
         if calibration == "window":
             self._require_room()
         self._ticket_bytes = 8 * intervals.ticket_size(len(self.epsilons), calibration == "adaptive")
-        self._groups: dict[Any, list[Array]] = {}
+        self._groups: dict[Any, Block] = {}
 
     def predict_region(
         self, point: float, /, *, category: Any = None, seq: int | None = None
@@ -80,24 +80,25 @@ class RegressionCalibrator(Calibrator):
 
     def _settle(self, prediction: Prediction[Intervals], y: float) -> Outcome:
         point, category = prediction.point, prediction.category
-        group = self._groups.get(category)
-        if group is None or self.calibration == "window":
-            group = self._group_with_room(category, 1)
-        states, levels, window = group
-        mask, rank, delay = _settle_one.call(
-            states, levels, window, prediction.ticket, point, y, prediction.seq
+        group = self._groups.get(category) or self._group_with_room(category, 1)
+        mask, rank, delay = intervals.settle.call(
+            group.handle, self.window, prediction.ticket, point, y, prediction.seq
         )
+        if mask == NO_ROOM:
+            self._group_with_room(category, 1)
+            return self._settle(prediction, y)
         self.labels_seen += 1
+        residual = y - point
         return Outcome(
             prediction.seq,
             y,
-            abs(y - point),
+            abs(residual),
             rank if rank == rank else None,
             levels_in(mask, self.epsilons) if mask else (),
             prediction.warming_up,
             category,
             delay,
-            y - point,
+            residual,
             None,
             (),
             prediction,
@@ -110,13 +111,10 @@ class RegressionCalibrator(Calibrator):
         """
         points, truths = checks.numbers("predictions", predictions), checks.numbers("labels", labels)
         checks.same_length(predictions=points, labels=truths)
-        return self._run(points, truths, delay, self.labels_seen)
-
-    def _run(self, points: Array, truths: Array, delay: int, first_seq: int) -> Batch:
         tickets = np.empty((self._checked_delay(delay, len(points)) + 1, self._ticket_bytes // 8))
-        states, levels, window = self._group_with_room(None, len(points))
+        group, first_seq = self._group_with_room(None, len(points)), self.labels_seen
         bounds, warming_up, missed, ranks, delays = intervals.run(
-            states, levels, window, points, truths, tickets, first_seq
+            group.handle, points, truths, tickets, first_seq
         )
         self.labels_seen += len(points)
         residuals = truths - points
@@ -135,9 +133,8 @@ class RegressionCalibrator(Calibrator):
             point = checks.number("the prediction", point)
         if category is not None:
             category = checks.category(category)
-        states, levels, window = self._groups.get(category) or self._new_group()
-        written = bytearray(self._ticket_bytes)
-        warming_up = _issue_one.call(states, levels, window, point, written)
+        group, written = self._groups.get(category) or self._new_group(), bytearray(self._ticket_bytes)
+        warming_up = intervals.issue.call(group.handle, point, written)
         ticket, at = bytes(written), 8
         regions: tuple[Intervals, ...] = ()
         for epsilon in self.epsilons:
@@ -147,28 +144,27 @@ class RegressionCalibrator(Calibrator):
         seq = self.labels_seen if seq is None else seq
         return Prediction(point, regions, warming_up, seq, category, ticket, x)
 
-    def _new_group(self) -> list[Array]:
+    def _new_group(self) -> Block:
         states = np.zeros(1, intervals.STATE)
         states["seed"], states["smoothed"] = self.seed, self.smoothed
-        window = np.zeros((2, capacity_for(1, self.window))) if self.calibration == "window" else _NO_WINDOW
-        return [states, adaptive.new_levels(self.epsilons), window]
+        window = np.zeros((2, capacity_for(1, self.window) if self.calibration == "window" else 0))
+        return Block(states, _new_levels(self.epsilons), window)
 
-    def _group_with_room(self, category: Any, extra: int) -> list[Array]:
+    def _group_with_room(self, category: Any, extra: int) -> Block:
         group = self._groups.get(category)
         if group is None:
             group = self._groups[category] = self._new_group()
-        if self.calibration == "window" and group[2].shape[1] < self.window:
-            capacity = capacity_for(int(group[0]["settled"][0]) + extra, self.window)
-            if capacity > group[2].shape[1]:
-                group[2] = grown(group[2], 2, capacity)
+        if self.calibration == "window":
+            states, _, window = group.arrays()
+            if (capacity := capacity_for(int(states["settled"][0]) + extra, self.window)) > window.shape[1]:
+                group.replace({intervals.WINDOW: grown(window, 2, capacity)})
         return group
 
     def _state(self) -> Any:
-        return [self.labels_seen, [[category, *map(pack, group)] for category, group in self._groups.items()]]
+        groups = [[category, *map(pack, group.arrays())] for category, group in self._groups.items()]
+        return [sum(int(group[intervals.STATES]["settled"][0]) for group in self._groups.values()), groups]
 
     def _restore(self, state: Any) -> None:
         self.labels_seen, groups = state
-        self._groups = {
-            category: [unpack(states, intervals.STATE), unpack(levels, adaptive.LEVEL), unpack(window, "f8")]
-            for category, states, levels, window in groups
-        }
+        dtypes = (intervals.STATE, adaptive.LEVEL, "f8")
+        self._groups = {category: Block(*map(unpack, arrays, dtypes)) for category, *arrays in groups}

@@ -6,7 +6,8 @@ p-value is at most ε with probability at most ε, and that bounds the chance of
 calibration uses the level ε·exp(−θ) instead, and has the long-run guarantee of `tracker.py` if new classes
 are rare. With `fill`, an empty set gets the likeliest class, which can only remove misses.
 
-Scores are kept in one window, or in one for each class (Mondrian by label), and each window has a tracker.
+A group's block has the options, the levels, the trackers and the windows. Scores are kept in one window, or in
+one for each class (Mondrian by label), and each window has a tracker.
 `rows` gives each candidate class its window, with -1 for a class that has none yet. With `GIVEN` scores, the
 probabilities are followed by a score for each row of the ticket.
 
@@ -21,14 +22,28 @@ import math
 
 import numpy as np
 
+from streamcp.conformal import score_row
 from streamcp.conformal.class_scores import GIVEN, class_score
-from streamcp.conformal.compiled import DRAW_SHARE, DRAW_TIE, Array, inlined, kernel, uniform
+from streamcp.conformal.compiled import (
+    DRAW_SHARE,
+    DRAW_TIE,
+    NO_ROOM,
+    Array,
+    Direct,
+    cube,
+    inlined,
+    kernel,
+    matrix,
+    uniform,
+    vector,
+)
 from streamcp.conformal.tracker import allowed_misses, track_delay, track_error_rate
 from streamcp.conformal.window import add_score, p_value
 
 OPTIONS = np.dtype(
     [("seed", "i8"), ("score", "i8"), ("smoothed", "?"), ("adaptive", "?"), ("by_label", "?"), ("fill", "?")]
 )
+TRACKERS, WINDOWS = 2, 3  # in a block
 # A tracker is a row of floats: the count of labels settled, what `track_delay` keeps, then θ for each level.
 SETTLED, DELAY, PROMPT_RUN, THETAS = range(4)
 # The columns of a ticket. The last three hold a bit for each level.
@@ -117,51 +132,76 @@ def _settle(
     return ~issued & (1 << len(epsilons)) - 1, issued & ~chosen, rank
 
 
+@inlined
+def _arrays(group: int) -> tuple[Array, Array, Array, Array]:
+    options, epsilons = vector(group, 0, OPTIONS), vector(group, 1, np.float64)
+    return options, epsilons, matrix(group, TRACKERS, np.float64), cube(group, WINDOWS, np.float64)
+
+
+@inlined
+def _write_levels(row: Array, ticket: Array, count: int, cold: int, missed: int) -> None:
+    row[score_row.LEVELS], row[score_row.MISSES], row[score_row.WARMING_UP] = count, 0, cold > 0
+    for index in range(count):
+        row[score_row.MISSES] += missed >> index & 1
+        size = math.inf if int(ticket[-1, ISSUED]) >> index & 1 else 0.0
+        for candidate in range(len(ticket) - 1):
+            size += int(ticket[candidate, ISSUED]) >> index & 1
+        score_row.write_level(row, index, math.nan if cold >> index & 1 else size, 0.0, math.nan, math.nan)
+
+
+@Direct
 @kernel
-def issue(
-    options: Array,
-    epsilons: Array,
-    trackers: Array,
-    windows: Array,
-    rows: Array,
-    probabilities: Array,
-    seq: int,
-) -> Array:
-    ticket = np.empty((len(rows) + 1, TICKET_COLUMNS))
-    _issue(options, epsilons, trackers, windows, rows, probabilities, seq, ticket)
-    return ticket
+def issue(group: int, rows: bytes, probabilities: bytes, seq: int, ticket: bytearray) -> bool:
+    """Fill the ticket, and return whether every class is still warming up at some level."""
+    options, epsilons, trackers, windows = _arrays(group)
+    entries = np.frombuffer(ticket, np.float64).reshape(-1, TICKET_COLUMNS)
+    own_rows, chances = np.frombuffer(rows, np.int64), np.frombuffer(probabilities, np.float64)
+    _issue(options, epsilons, trackers, windows, own_rows, chances, seq, entries)
+    return bool(entries[-1, ALL_COLD] > 0)
 
 
+@Direct
 @kernel
 def settle(
-    options: Array,
-    epsilons: Array,
-    trackers: Array,
-    windows: Array,
-    row: int,
+    group: int,
+    most_kept: int,
+    classes: int,
+    label: int,
     ticket: bytes,
     at: int,
+    error: float,
     seq: int,
+    scored: bytearray,
 ) -> tuple[int, int, float, float, int, float]:
-    """Return the levels missed and rescued, the p-value, the score, the levels in warm-up, and the delay seen."""
-    entry = np.frombuffer(ticket, np.float64)[at * TICKET_COLUMNS : (at + 1) * TICKET_COLUMNS]
-    missed, rescued, rank = _settle(options, epsilons, trackers[row], windows[row], entry, seq)
-    return missed, rescued, rank, entry[SCORE], int(entry[COLD]), trackers[row, DELAY]
+    """Fill the score row. Returns the levels missed and rescued, p-value, score, levels in warm-up, and delay."""
+    options, epsilons, trackers, windows = _arrays(group)
+    capacity, by_label = windows.shape[2], options[0].by_label
+    own_row = label if by_label else 0
+    if (by_label and classes > len(trackers)) or (
+        capacity < most_kept and trackers[:, SETTLED].max() >= capacity
+    ):
+        return NO_ROOM, 0, 0.0, 0.0, 0, 0.0
+    entries = np.frombuffer(ticket, np.float64).reshape(-1, TICKET_COLUMNS)
+    missed, rescued, rank = _settle(options, epsilons, trackers[own_row], windows[own_row], entries[at], seq)
+    row, cold, delay = np.frombuffer(scored, np.float64), int(entries[at, COLD]), trackers[own_row, DELAY]
+    if len(row):
+        row[score_row.SEQ], row[score_row.LABEL], row[score_row.P_VALUE] = seq, math.nan, rank
+        row[score_row.ERROR], row[score_row.RESIDUAL], row[score_row.SCORE] = (
+            error,
+            math.nan,
+            entries[at, SCORE],
+        )
+        row[score_row.DELAY], row[score_row.MISSED], row[score_row.RESCUED] = delay, missed, rescued
+        _write_levels(row, entries, len(epsilons), cold, missed)
+    return missed, rescued, rank, entries[at, SCORE], cold, delay
 
 
 @kernel
 def run(
-    options: Array,
-    epsilons: Array,
-    trackers: Array,
-    windows: Array,
-    rows: Array,
-    probabilities: Array,
-    labels: Array,
-    delay: int,
-    first_seq: int,
+    group: int, rows: Array, probabilities: Array, labels: Array, delay: int, first_seq: int
 ) -> tuple[Array, Array, Array, Array]:
     """Issue and settle a whole stream: each class's levels, and the label's entry, p-value and delay."""
+    options, epsilons, trackers, windows = _arrays(group)
     events, candidates = len(probabilities), len(rows)
     ticket = np.empty((candidates + 1, TICKET_COLUMNS))
     issued = np.empty((events, candidates), np.int64)

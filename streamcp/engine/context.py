@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from streamcp.engine.controls import Activity
+from streamcp.engine.controls import Activity, Item
 from streamcp.engine.gaps.monitor import GapRules
+from streamcp.engine.tape import Tape
 from streamcp.monitors.unjudged import material_share
 from streamcp.records.reader import Reader
-from streamcp.records.record import Record
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 
@@ -19,8 +19,9 @@ class Context:
     def __init__(self, settings: Settings, secret: bytes | None) -> None:
         self.secret = secret
         self.counters: Counter[str] = Counter()
-        # Records for a stage, each with its key set, which whoever drives the engine must pass on.
-        self.forwarded: list[tuple[str, Record]] = []
+        # Items for a stage, which whoever drives the engine must pass on. Each one's record has its key set.
+        self.forwarded: list[tuple[str, Item]] = []
+        self.tape = Tape(settings)
         # When the records in hand entered the ordered log, in epoch seconds. A file has no such time.
         self.arrival: float | None = None
         self.activity = Activity()  # of all these keys, since it was last sent on
@@ -29,7 +30,11 @@ class Context:
     def adopt(self, settings: Settings) -> None:
         self.settings = settings
         self.reader = Reader(settings)
-        self.prediction_name = settings.prediction_name
+        self.tape.tune(settings)
+        self.is_served, self.lags = bool(settings.fields.prediction), settings.fields.lags
+        self.lag_names = [(f"lag_{lag}", lag) for lag in self.lags]
+        self.tells_apart = bool(settings.category_field or settings.fields.model_version)
+        self.classifies = settings.classifies
         self.limits = settings.limits
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)
         self.grace = seconds(settings.labels.grace)

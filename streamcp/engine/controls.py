@@ -3,8 +3,9 @@
 import zlib
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, structs
 
+from streamcp.records.reader import Reading, Unread
 from streamcp.records.record import CONTROL, Record
 
 # The two stages: the keys' own keys, and the directory that finds a label's key by its id.
@@ -71,10 +72,26 @@ def bucket_of(id: str) -> str:
     return str(zlib.crc32(id.encode()) % BUCKETS)
 
 
-def control_record(key: str | None, control: Control) -> Record:
-    return Record("", None, msgspec.json.encode(control), CONTROL, key)
+class Notice(Struct, gc=False):
+    """A control for one key, or for one bucket of ids."""
+
+    key: str | None
+    control: Control
+
+    @staticmethod
+    def of(record: Record) -> "Notice":
+        return Notice(None if record.key is UNSET else record.key, _decode(record.raw or b""))
+
+    @property
+    def record(self) -> Record:
+        return Record("", None, msgspec.json.encode(self.control), CONTROL, self.key)
 
 
-def control_of(record: Record) -> Control:
-    control: Control = _decode(record.raw or b"")
-    return control
+Item = Reading | Unread | Notice
+"""A record that has been read, as a stage takes it."""
+
+
+def addressed(label: Reading, key: str | None, source: int | None = None) -> Reading:
+    """A label on its way to a bucket or a key."""
+    record = structs.replace(label.record, key=key, source=label.record.source if source is None else source)
+    return structs.replace(label, record=record, key=key, keyless=False)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-import streamcp.engine.bulk as bulk
-from streamcp.engine.columns import Columns
 from streamcp.engine.context import Context
 from streamcp.engine.controls import KEYS, Activity, bucket_of
 from streamcp.engine.events import Output
 from streamcp.engine.keys import Keys
 from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.id_index import IdIndex
+from streamcp.engine.results import Results
 from streamcp.engine.state.snapshot import Snapshot, state_key
 from streamcp.records.record import Record
 from streamcp.settings import Settings
@@ -55,26 +54,18 @@ class Engine:
         return self._context.counters
 
     def handle(self, record: Record) -> list[Output]:
-        out: list[Output] = []
-        self.keys.handle(record, out)
-        self._pass_on(out)
-        return out
+        return self.handle_many([record]).outputs()
 
-    def handle_many(self, records: Sequence[Record]) -> list[Output] | Columns:
-        """The events of `handle` for each in turn, as columns where the records allow."""
-        if columns := self.takes_columns and bulk.take(self.keys, records):
-            self._pass_on([])
-            return columns
-        return [output for record in records for output in self.handle(record)]
-
-    @property
-    def takes_columns(self) -> bool:
-        return bulk.suits(self._context.settings)
-
-    def _pass_on(self, out: list[Output]) -> None:
-        while self._context.forwarded:
-            for stage, record in self.keys.take_forwarded():
-                (self.keys if stage == KEYS else self.by_id).handle(record, out)
+    def handle_many(self, records: Sequence[Record]) -> Results:
+        """The events of each in turn. How records are cut into batches changes none of them."""
+        context, take = self._context, self.keys.take
+        for item in self.keys.read(records):
+            take(item)
+            while context.forwarded:
+                forwarded, context.forwarded = context.forwarded, []
+                for stage, passed in forwarded:
+                    (take if stage == KEYS else self.by_id.take)(passed)
+        return self.keys.results()
 
     def snapshot(self) -> bytes:
         keys, by_id = self.keys.save_all(), self.by_id.save_all()

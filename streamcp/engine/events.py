@@ -2,14 +2,13 @@
 
 import base64
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from streamcp.conformal.prediction import Outcome, Prediction
+from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.regions import Intervals, LabelSet
-from streamcp.errors import Unusable
 from streamcp.monitors.alerts import Alert
 from streamcp.records.record import Record
 
@@ -56,14 +55,18 @@ class SetEvent(Struct, gc=False):
     decision: str | UnsetType | None = UNSET
 
 
-def prediction_event(
-    prediction: Prediction[Any], classifies: bool, id: str, key: str | None, time: datetime | None
-) -> IntervalEvent | SetEvent:
-    head = (id, key, prediction.seq, time, prediction.point, prediction.warming_up)
-    if not classifies:
-        return IntervalEvent(*head, prediction.levels)
+def interval_event(
+    prediction: Prediction[Intervals], id: str, key: str | None, time: datetime | None
+) -> IntervalEvent:
+    return IntervalEvent(
+        id, key, prediction.seq, time, prediction.point, prediction.warming_up, prediction.levels
+    )
+
+
+def set_event(prediction: Prediction[LabelSet], id: str, key: str | None, time: datetime | None) -> SetEvent:
     return SetEvent(
-        *head, prediction.p_values, prediction.confidence, prediction.credibility, prediction.levels
+        *(id, key, prediction.seq, time, prediction.point, prediction.warming_up),
+        *(prediction.p_values, prediction.confidence, prediction.credibility, prediction.levels),
     )
 
 
@@ -100,20 +103,9 @@ class Output(Struct, gc=False):
 
     channel: int
     event: IntervalEvent | SetEvent | OutcomeEvent | Alert | Rejection
-    outcome: Outcome | None = None
-    """For an outcome: all that is known of it, with the prediction that was issued."""
-    prediction: Prediction[Any] | None = None
-    """For a prediction: all that is known of it."""
-    loss: Literal["record", "label"] | None = None
-    """For a rejection: what went unjudged. Nothing does with a delete, or with an exact repeat."""
 
     def to_json(self) -> bytes:
         return encode(self.event)
-
-
-def rejection(record: Record, error: Unusable, is_label: bool) -> Output:
-    event = Rejection.of(record, error.reason, str(error).encode(errors="replace").decode())
-    return Output(REJECTED, event, loss=None if error.harmless else "label" if is_label else "record")
 
 
 _ENCODER = msgspec.json.Encoder()

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from streamcp.conformal import Batch
-from streamcp.conformal.compiled import Array
 from streamcp.monitors import Alert, ValidityMonitor
 from streamcp.monitors.alerts import resolved
+from streamcp.monitors.detectors.inputs import InputDetector
 from streamcp.monitors.detectors.outcomes import OutcomeDetectors
 from streamcp.settings import Settings
 
@@ -14,7 +13,7 @@ class KeyMonitor(ValidityMonitor):
     def __init__(self, settings: Settings, seed: int) -> None:
         supplied = bool(settings.fields.prediction)
         super().__init__(settings.conformal.levels, learning_events=0 if supplied else 1000, seed=seed)
-        self._samples_outcomes = False  # `watch_inputs` gets them sooner, and without lags
+        self._signed = not settings.classifies
         self._most_inputs += supplied
 
     def retune(self, settings: Settings) -> None:
@@ -26,18 +25,14 @@ class KeyMonitor(ValidityMonitor):
         for watch in self._watches.values():
             self._set_threshold(watch)
 
-    def watch_inputs(self, x: dict[str, Any], seq: int) -> list[Alert]:
-        """`update_inputs`, for values that have been checked."""
-        return (self._inputs or self._new_inputs()).update(x, seq)
+    def inputs(self) -> InputDetector:
+        return self._inputs or self._new_inputs()
 
-    def knows(self, names: list[str]) -> bool:
-        """Whether `run_with_inputs` can take these inputs."""
-        return not names or bool(self._inputs and self._inputs.knows(names))
+    def watch(self, category: Any) -> OutcomeDetectors:
+        return self._watches.get(category) or self._new_watch(category, self._signed)
 
-    def run_with_inputs(self, batch: Batch, names: list[str], values: Array) -> list[Alert]:
-        if not (names and self._inputs):
-            return self.run(batch)
-        return self._run(batch, self._inputs.runner(names, values, batch.first_seq))
+    def outcome_news(self, category: Any) -> list[Alert]:
+        return self._news(self._watches[category])
 
     def restart(self, seq: int) -> list[Alert]:
         """Forget all outcomes, and close the open incidents."""

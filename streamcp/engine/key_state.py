@@ -3,12 +3,10 @@
 from typing import Any
 
 from streamcp.engine.context import Context
-from streamcp.engine.events import Output
 from streamcp.engine.labels.join import Join
 from streamcp.engine.scorer import Scorer
 from streamcp.monitors.alerts import resolved
-from streamcp.records.reader import Reading
-from streamcp.records.values import is_na
+from streamcp.records.reader import WHOLE, Reading
 
 
 class KeyState(Scorer):
@@ -16,44 +14,32 @@ class KeyState(Scorer):
         super().__init__(context, key)
         self.join: Join | None = None
 
-    def take(self, reading: Reading, out: list[Output]) -> None:
+    def take(self, reading: Reading) -> None:
         if not self.records:
             self.context.reader.require_plain_time(reading)
-        if reading.is_label or reading.held:
+        if reading.role != WHOLE:
             join = self.join or Join(self)
-            join.take(reading, out)
+            join.take(reading)
             self.join = join
+        elif reading.named:
+            self.require_new(reading, self.join.fingerprints(reading.id) if self.join else ())
+            self.issue(reading, reading.y)
+            self.remember(reading.id, None, reading.mark)
         else:
-            self._take_whole(reading, out)
+            self.issue(reading, reading.y)
         self.records += 1
-        if alerts := self.gaps.taken(1, self.seq):
-            self.announce(alerts, reading.time, out)
-
-    def _take_whole(self, reading: Reading, out: list[Output]) -> None:
-        mark = None
-        if reading.named:
-            mark = self.require_new(reading, self.join.fingerprints(reading.id) if self.join else ())
-        prediction, features, inputs = self.predict(reading)
-        y = reading.y
-        is_class = self.predictor.takes_na(prediction) if is_na(y) else y is not None
-        outcome = self.observe(prediction, y) if is_class else None
-        self.issue(reading, prediction, features, inputs, out, has_label=outcome is not None)
-        if outcome is not None:
-            self.gaps.labelled(prediction.seq, self.seq, is_default=False)
-            self.report(reading.id, outcome, reading.time, out)
-        elif is_class is None:
-            self.put_off(reading.id, prediction, y)
-        if reading.named:
-            self.remember(reading.id, None, mark)
+        if alerts := self.gaps.taken(self.seq):
+            self.announce(alerts, reading.time)
 
     def note_time(self, time: float) -> None:
         """The later of the last two counts, so that one wrong time neither ends a key nor keeps it for ever."""
         self.last_times = [*self.last_times[-1:], time]
 
-    def close(self, out: list[Output], settle: bool = True) -> None:
+    def close(self, settle: bool = True) -> None:
         if self.join and settle:
-            self.join.finish_all(out)
-        self.announce([resolved(alert, self.seq, "restarted") for alert in self.open_incidents], None, out)
+            self.join.finish_all()
+        self.context.tape.run()
+        self.announce([resolved(alert, self.seq, "restarted") for alert in self.open_incidents], None)
 
     @property
     def pending(self) -> int:

@@ -1,27 +1,26 @@
 """The keys that one process, or one partition, serves."""
 
-from msgspec import UNSET, structs
-
 from streamcp.engine.context import Context
 from streamcp.engine.controls import (
     BY_ID,
     KEYS,
     Activity,
     Idle,
+    Item,
     Matches,
+    Notice,
+    addressed,
     bucket_of,
-    control_of,
-    control_record,
 )
-from streamcp.engine.events import Output, rejection
-from streamcp.engine.features import FeatureTypes
+from streamcp.engine.feature_types import FeatureTypes
 from streamcp.engine.key_state import KeyState
 from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.join import Join
 from streamcp.engine.stage import Census, Stage
 from streamcp.engine.state.snapshot import PICKLE, Reset
 from streamcp.errors import Refused, Stopped, Unusable
-from streamcp.records.record import CONTROL, SPLIT_EXAMPLE, Record
+from streamcp.records.reader import Reading
+from streamcp.records.record import SPLIT_EXAMPLE, Record
 from streamcp.settings import Settings
 from streamcp.text import shown
 
@@ -63,61 +62,62 @@ class Keys(Stage[KeyState]):
     def feature_types(self) -> set[tuple[str, bool]]:
         """Each feature, with whether some key takes it for a number. It is there twice if the keys differ."""
         return {
-            (name, lead > 0) for state in self.members.values() for name, lead in state.features.leads.items()
+            (name, lead > 0) for state in self.members.values() for name, lead in state.types.leads.items()
         }
 
-    def reset(self, key: str | None, what: Reset, out: list[Output]) -> None:
+    def reset(self, key: str | None, what: Reset) -> None:
         """Each kind restarts the monitors, whose past errors say nothing of a new model's."""
         if what == "key":
-            self.members.pop(key).close(out, settle=False)
+            self.members.pop(key).close(settle=False)
             return
         state = self.members[key]
-        state.restart_monitors(None, out)
-        state.announce(state.gaps.restart(state.seq), None, out)
+        state.restart_monitors(None)
+        state.announce(state.gaps.restart(state.seq), None)
         if what == "model":
             state.predictor.reset_model(self.context.settings)
-            state.features = FeatureTypes()
+            state.types = FeatureTypes()
 
     def retune(self, settings: Settings) -> None:
         super().retune(settings)
         for state in self.members.values():
             state.retune()
 
-    def handle(self, record: Record, out: list[Output]) -> None:
-        if record.source == CONTROL:
-            self._obey(record, out)
+    def take(self, item: Item) -> None:
+        context = self.context
+        if type(item) is not Reading:
+            self._obey(item) if isinstance(item, Notice) else self._reject(item.record, item.error)  # type: ignore[union-attr]
             return
+        if item.keyless:
+            context.forwarded.append((BY_ID, addressed(item, bucket_of(item.id))))
+            return
+        known = self.members.get(item.key)
         try:
-            reading = self.context.reader.read(record)
-            if reading.keyless:
-                self.context.forwarded.append(
-                    (BY_ID, structs.replace(reading.record, key=bucket_of(reading.id)))
-                )
-                return
-            state = self.members.get(reading.key) or self._admit(reading.key)
-            state.take(reading, out)
+            state = known or self._admit(item.key)
+            state.take(item)
         except Unusable as error:
-            self._reject(record, error, out)
+            self._reject(item.record, error)
             return
-        self.members[reading.key] = state
-        self.count_taken(1)
-        if self.context.idle and reading.time:
-            state.note_time(reading.time.timestamp())
-            self._sweep(reading.time.timestamp(), self.context.idle)
-
-    def count_taken(self, records: int) -> None:
-        context, activity = self.context, self.context.activity
-        activity.records += records
+        if not known:
+            self.members[item.key] = state
+        activity = context.activity
+        activity.records += 1
         if activity.records >= REPORT_RECORDS or activity.lost >= REPORT_LOSSES:
-            context.activity = Activity()
-            if context.settings.fields.key:  # without keys, the one state's own counts are the pipeline's
-                context.forwarded.append((KEYS, control_record(None, activity)))
+            self._report_activity()
+        if context.idle and item.time:
+            state.note_time(item.time.timestamp())
+            self._sweep(item.time.timestamp(), context.idle)
 
-    def _reject(self, record: Record, error: Unusable, out: list[Output]) -> None:
+    def _report_activity(self) -> None:
+        context = self.context
+        activity, context.activity = context.activity, Activity()
+        if context.settings.fields.key:  # without keys, the one state's own counts are the pipeline's
+            context.forwarded.append((KEYS, Notice(None, activity)))
+
+    def _reject(self, record: Record, error: Unusable) -> None:
         """A rejected record is counted, and changes nothing else. It makes no key."""
         reader, is_keyed = self.context.reader, bool(self.context.settings.fields.key)
         is_label, key = reader.holds_label(record), reader.key_of(record)
-        out.append(rejection(reader.as_shown(record), error, is_label))
+        self.context.tape.reject(reader.as_shown(record), error, is_label)
         state = self.members.get(key) if isinstance(key, str) else None if is_keyed else self._null_key()
         if state and record.source == SPLIT_EXAMPLE:
             state.join = state.join or Join(state)
@@ -126,9 +126,11 @@ class Keys(Stage[KeyState]):
             return
         if state:
             state.gaps.activity.lose(f"rejected as {error.reason}", is_label)
-            state.announce(state.gaps.taken(1, state.seq), None, out)
+            state.announce(state.gaps.taken(state.seq), None)
         self.context.activity.lose(f"rejected as {error.reason}", is_label)
-        self.count_taken(1)
+        self.context.activity.records += 1
+        if self.context.activity.records >= REPORT_RECORDS or self.context.activity.lost >= REPORT_LOSSES:
+            self._report_activity()
 
     def _null_key(self) -> KeyState:
         return self.members.get(None) or self.members.setdefault(None, self.new_member(None))
@@ -142,16 +144,16 @@ class Keys(Stage[KeyState]):
             )
         return self.new_member(key)
 
-    def _obey(self, record: Record, out: list[Output]) -> None:
-        key, control = None if record.key is UNSET else record.key, control_of(record)
+    def _obey(self, notice: Notice) -> None:
+        key, control = notice.key, notice.control
         state = self.members.get(key)
         if isinstance(control, Matches):
-            self._null_key().count_labels(control.matched, control.unmatched, None, out)
+            self._null_key().count_labels(control.matched, control.unmatched, None)
         elif isinstance(control, Activity):
             state = self._null_key()
-            state.announce(state.gaps.count_pipeline(control, state.seq), None, out)
+            state.announce(state.gaps.count_pipeline(control, state.seq), None)
         elif isinstance(control, Idle) and state and state.records == control.records:
-            state.close(out)
+            state.close()
             del self.members[key]
             self.context.counters["keys_expired"] += 1
 
@@ -160,7 +162,7 @@ class Keys(Stage[KeyState]):
         self.clock.advance(time, idle)
         if self.clock.now != before and self.clock.now // step != before // step:
             self.context.forwarded += [
-                (KEYS, control_record(key, Idle(state.records)))
+                (KEYS, Notice(key, Idle(state.records)))
                 for key, state in self.members.items()
                 if state.last_times and max(*state.last_times, self.clock.start) + idle < self.clock.now
             ]

@@ -9,19 +9,23 @@ from typing import Any
 import msgspec
 from msgspec import structs
 
-from streamcp.conformal import LabelSet, Outcome, Prediction
+from streamcp.conformal import LabelSet, Prediction
+from streamcp.engine import step
 from streamcp.engine.context import Context
-from streamcp.engine.events import ALERTS, OUTCOMES, PREDICTIONS, OutcomeEvent, Output, rejection
-from streamcp.engine.features import Features, FeatureTypes
+from streamcp.engine.events import OUTCOMES, PREDICTIONS
+from streamcp.engine.feature_types import FeatureTypes, Weighed
 from streamcp.engine.gaps.key import KeyGaps
 from streamcp.engine.key_monitor import KeyMonitor
 from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.labels.unmatched import UnmatchedLabels
-from streamcp.engine.predictors.predictor import new_predictor
+from streamcp.engine.predictors.predictor import Scored, new_predictor
+from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
 from streamcp.errors import Unusable
+from streamcp.features import NO_FEATURES, Features
 from streamcp.monitors import Alert
-from streamcp.records.reader import Reading, fingerprint
+from streamcp.records.reader import HELD, Reading
 from streamcp.records.record import Record
+from streamcp.records.values import NA
 from streamcp.text import shown
 
 VERSION_MEMORY = 1000
@@ -46,12 +50,13 @@ class Scorer:
         self.retune()
         self.recent = Recent()
         self.seq = 0
-        self.features = FeatureTypes()
+        self.types = FeatureTypes()
         self.gaps = KeyGaps(context, self.seed)
         # Labelled NA, before any other class.
         self._undecided: list[tuple[str, Prediction[LabelSet], str]] = []
         self._categories: dict[str | None, None] = {}
         self._latest_labels: list[tuple[int, Any]] = []
+        self._lags = NO_FEATURES
         self._unmatched: UnmatchedLabels | None = None
         self._versions: dict[str, int] = {}  # each recent model version, with its latest seq
         self._watched_from = 0
@@ -62,153 +67,249 @@ class Scorer:
         self.monitor.retune(self.context.settings)
         self.predictor.retune(self.context.settings)
 
-    def require_new(self, reading: Reading, pending: Sequence[int | None] = ()) -> int:
-        """Refuse an example whose id is taken, given the fingerprints of those `pending` under it. Returns its own."""
-        id, mark = reading.id, fingerprint(reading.flat, reading.layout)
+    def require_new(self, reading: Reading, pending: Sequence[int | None]) -> None:
+        """Refuse an example whose id is taken, given the fingerprints of those `pending` under it."""
+        id = reading.id
         if not pending and id not in self.recent:
-            return mark
-        differs = (pending[0] if pending else self.recent.get(id)[1]) not in (None, mark)
+            return
+        differs = (pending[0] if pending else self.recent.get(id)[1]) not in (None, reading.mark)
         if self.context.settings.joined:  # with nothing but an id, it is a label that has no value yet
             differs &= self.context.reader.holds_inputs(reading.flat, reading.layout)
         self.context.counters["ids_reused"] += differs
         raise duplicate(id, "record", differs)
 
-    def predict(self, reading: Reading) -> tuple[Prediction[Any], Features, dict[str, Any]]:
-        """Changes nothing. Also returns the features, and the inputs to watch."""
-        reader, fields = self.context.reader, self.context.settings.fields
-        features = self.features.read(reading, reader.values, self.context.limits.features)
-        inputs, x = features.x, features.x.copy() if fields.lags else features.x
-        for lag in fields.lags:
-            if lag <= len(self._latest_labels):
-                x[f"lag_{lag}"] = self._latest_labels[-lag][1]
-        category = None
-        if reading.layout.category is not None:
-            category, most = reader.category(reading), self.context.limits.categories
-            if category is not None and category not in self._categories and len(self._categories) >= most:
-                raise Unusable(
-                    "too_many_categories", f"{shown(category)} is past limits.categories ({most:,})"
-                )
-        if reading.layout.version is not None:
-            reader.version(reading)
-        supplied = None
-        if fields.prediction:
-            field, supplied = self.context.prediction_name, reader.supplied(reading)
-            if isinstance(supplied, dict):
-                inputs = {f"{field}.{name}": supplied[name] for name in sorted(supplied)[:8]} | inputs
-            else:
-                inputs = {field: supplied, **inputs}
-        try:
-            return self.predictor.predict(x, supplied, category, self.seq), features, inputs
-        except Unusable as error:
-            # A model that takes only numbers must not lose a row to a stray text that happens to come first.
-            if error.reason != "model_error" or not (untried := self.features.untried_texts(features)):
-                raise
-        x = {name: value for name, value in x.items() if name not in untried}
-        return self.predictor.predict(x, supplied, category, self.seq), features, inputs
-
     def issue(
-        self,
-        reading: Reading,
-        prediction: Prediction[Any],
-        features: Features,
-        inputs: dict[str, Any] | None,
-        out: list[Output],
-        has_label: bool = False,
-        due: bool = True,
+        self, reading: Reading, y: Any, due: bool = True, watches_inputs: bool = True
+    ) -> Prediction[Any] | None:
+        """Predict an example, and settle it at once if `y` is its label. For one that is held, returns what to keep."""
+        context, predictor, seq = self.context, self.predictor, self.seq
+        inputs, supplied, weighed, category = reading.features, reading.supplied, None, None
+        if inputs is None or inputs.shape is not self.types.steady or context.tells_apart:
+            inputs, supplied, weighed, category = self._vet(reading)
+        features = inputs | self._lags if context.lags else inputs
+        try:
+            prediction = predictor.predict(features, supplied, category, seq)
+        except Unusable as error:
+            features = self._without_strays(features, error)
+            prediction = predictor.predict(features, supplied, category, seq)
+        is_label = y is not None and (y not in NA or predictor.takes_na(prediction))
+        scored = self._observe(prediction, features, y) if is_label else None
+
+        # Nothing fails from here on.
+        if weighed is None:
+            self.types.agreed += 1
+        if weighed or context.tells_apart:
+            self._note(reading, weighed, category)
+        self.seq = seq + 1
+        number = self._write_issue(reading, prediction, inputs if watches_inputs else NO_FEATURES)
+        if alerts := self.gaps.issued(prediction, scored is not None, due):
+            self.announce(alerts, reading.time)
+        if scored:
+            self.gaps.labelled(seq, seq + 1, False)
+            self._write_settle(reading.id, reading.time, prediction, scored, number, True)
+        elif is_label is None:
+            self.put_off(reading.id, self._to_keep(prediction, features), y)
+        return self._to_keep(prediction, features) if reading.role == HELD else None
+
+    def _vet(self, reading: Reading) -> tuple[Features, Any, Weighed | None, str | None]:
+        """Its inputs, served prediction, what it says of the features' types, and category. Changes nothing."""
+        context, reader, inputs, supplied, weighed = (
+            self.context,
+            self.context.reader,
+            reading.features,
+            reading.supplied,
+            None,
+        )
+        if inputs is None or (inputs.shape is not self.types.steady and not self._steadies(inputs, supplied)):
+            weighed = self.types.weigh(reading, reader.values, context.limits.features)
+        category = self._category(reading)
+        reader.version(reading)
+        if inputs is not None and weighed is None:
+            return inputs, supplied, None, category
+        x = weighed.x if weighed else {}
+        if context.is_served:
+            supplied = reader.supplied(reading.flat, reading.layout)
+            x = reader.served_inputs(supplied) | x
+        return Features.of(x), supplied, weighed, category
+
+    def _steadies(self, inputs: Features, supplied: Any) -> bool:
+        served = 0 if supplied is None else len(self.context.reader.served_inputs(supplied))
+        return self.types.steadies(inputs.shape, served)
+
+    def _category(self, reading: Reading) -> str | None:
+        category, most = self.context.reader.category(reading), self.context.limits.categories
+        if category is not None and category not in self._categories and len(self._categories) >= most:
+            raise Unusable("too_many_categories", f"{shown(category)} is past limits.categories ({most:,})")
+        return category
+
+    def _without_strays(self, features: Features, error: Unusable) -> Features:
+        """For another try, or else it raises. A model that takes only numbers must not lose a row to a stray text."""
+        x = features.as_dict()
+        trusted = self.types.without_strays(x)
+        is_about_text = error.reason == "model_error" and isinstance(error.__cause__, TypeError | ValueError)
+        if not is_about_text or len(trusted) == len(x):
+            raise error
+        return Features.of(trusted)
+
+    def _note(self, reading: Reading, weighed: Weighed | None, category: str | None) -> None:
+        self._follow_version(reading)
+        if weighed:
+            self.types.take(weighed)
+            if weighed.dropped:
+                self.context.counters["values_dropped"] += weighed.dropped
+        if category is not None:
+            self._categories[category] = None
+
+    def _write_issue(self, reading: Reading, prediction: Prediction[Any], inputs: Features) -> int:
+        """Return its number on the tape."""
+        tape, groups, flags, alerts = self.context.tape, self.predictor.groups, ISSUE, None
+        if inputs.numbers:
+            detector = self.monitor.inputs()
+            if inputs.shape is detector.shape or detector.fits(inputs.shape):
+                flags = ISSUE | INPUTS
+            else:
+                tape.run()
+                alerts = detector.update(inputs.as_dict(), prediction.seq)
+        if groups is None:
+            tape.results.predictions.append(
+                self.predictor.event(prediction, reading.id, self.key, reading.time)
+            )
+            tape.steps += pack_step(flags, 0, 0, prediction.seq, 0.0, 0.0)
+        else:
+            tape.steps += pack_step(
+                flags, groups[prediction.category], 0, prediction.seq, prediction.point, 0.0
+            )
+        if flags:
+            tape.steps += detector.wiring + inputs.numbers
+            if inputs.texts:
+                tape.steps += detector.coded(inputs.texts)
+        tape.issues.append((self, reading.id, reading.time, prediction))
+        tape.results.order.append(PREDICTIONS)
+        if alerts:
+            self.announce(alerts, reading.time)
+        return len(tape.issues) - 1
+
+    def _to_keep(self, prediction: Prediction[Any], features: Features) -> Prediction[Any]:
+        return prediction if self.context.is_served else structs.replace(prediction, x=features.as_dict())
+
+    def settle(
+        self, id: str, kept: Prediction[Any], number: int | None, y: Any, time: datetime | None, watched: bool
     ) -> None:
-        if reading.layout.version is not None:
-            self._follow_version(reading, out)
-        self.seq += 1
-        self.features.take(features)
-        if features.dropped:
-            self.context.counters["values_dropped"] += features.dropped
-        if prediction.category is not None:
-            self._categories[prediction.category] = None
-        event = self.predictor.event(prediction, reading.id, self.key, reading.time)
-        out.append(Output(PREDICTIONS, event, None, prediction))
-        if inputs and (alerts := self.monitor.watch_inputs(inputs, prediction.seq)):
-            self.announce(alerts, reading.time, out)
-        if alerts := self.gaps.issued(prediction, has_label, due):
-            self.announce(alerts, reading.time, out)
+        """`number` is the prediction's on the tape, if it was issued in this batch."""
+        scored = self._observe(kept, Features.of(kept.x) if kept.x else NO_FEATURES, y)
+        self._write_settle(id, time, kept, scored, number, watched)
 
-    def put_off(self, id: str, prediction: Prediction[Any], y: str) -> None:
+    def put_off(self, id: str, kept: Prediction[Any], y: str) -> None:
         """Keep a label of NA until another class shows whether it is one."""
-        self._undecided = [*self._undecided[1 - MOST_UNDECIDED :], (id, prediction, y)]
+        self._undecided = [*self._undecided[1 - MOST_UNDECIDED :], (id, kept, y)]
 
-    def _decide(self, time: datetime | None, out: list[Output]) -> None:
+    def _decide(self, time: datetime | None) -> None:
         undecided, self._undecided = self._undecided, []
         for id, prediction, y in undecided:
             try:
                 if self.predictor.takes_na(prediction):
-                    self.report(id, self.observe(prediction, y), time, out)
+                    self.settle(id, prediction, None, y, time, watched=True)
             except Unusable as error:
-                self.reject(Record(id, {"id": id, self.context.settings.fields.target: y}), error, out)
+                self.reject(Record(id, {"id": id, self.context.settings.fields.target: y}), error)
 
-    def reject(self, label: Record, error: Unusable, out: list[Output]) -> None:
+    def reject(self, label: Record, error: Unusable) -> None:
         """A label that was taken in, and has turned out to be of no use."""
-        out.append(rejection(self.context.reader.as_shown(label), error, is_label=True))
+        self.context.tape.reject(self.context.reader.as_shown(label), error, is_label=True)
         self.lose(f"rejected as {error.reason}")
 
     def lose(self, how: str) -> None:
         for activity in (self.gaps.activity, self.context.activity):
             activity.lose(how, is_label=True)
 
-    def _follow_version(self, reading: Reading, out: list[Output]) -> None:
+    def _follow_version(self, reading: Reading) -> None:
         """During a gradual rollout two versions take turns, and only the first change counts."""
         if (version := self.context.reader.version(reading)) is None:
             return
         if self._versions and self.seq - self._versions.get(version, -VERSION_MEMORY) >= VERSION_MEMORY:
-            self.restart_monitors(reading.time, out)
+            self.restart_monitors(reading.time)
             self._versions = {
                 name: seq for name, seq in self._versions.items() if self.seq - seq < VERSION_MEMORY
             }
         self._versions[version] = self.seq
 
-    def observe(self, prediction: Prediction[Any], y: Any) -> Outcome:
+    def _observe(self, prediction: Prediction[Any], features: Features, y: Any) -> Scored:
         """Learn from a label, or raise and change nothing."""
         try:
-            outcome = self.predictor.observe(prediction, y, self.context.limits)
-        except Unusable as error:
-            # As in `predict`. A model that has learnt nothing may first look at its features here.
-            x = prediction.x or {}
-            trusted = self.features.without_strays(x)
-            is_about_text = error.reason == "model_error" and isinstance(
-                error.__cause__, TypeError | ValueError
-            )
-            if not is_about_text or len(trusted) == len(x):
-                raise
-            outcome = self.predictor.observe(structs.replace(prediction, x=trusted), y, self.context.limits)
-        if lags := self.context.settings.fields.lags:
-            bisect.insort(self._latest_labels, (outcome.seq, outcome.y))
+            scored = self.predictor.observe(prediction, features, y)
+        except Unusable as error:  # a model that has learnt nothing may first look at its features here
+            scored = self.predictor.observe(prediction, self._without_strays(features, error), y)
+        if lags := self.context.lags:
+            bisect.insort(self._latest_labels, (prediction.seq, scored[0]))
             del self._latest_labels[: -max(lags)]
-        return outcome
+            self._note_lags()
+        return scored
 
-    def report(
-        self, id: str, outcome: Outcome, time: datetime | None, out: list[Output], watched: bool = True
-    ) -> None:
-        event = OutcomeEvent(
-            id, self.key, outcome.seq, outcome.y, outcome.score, outcome.p_value, outcome.missed
+    def _note_lags(self) -> None:
+        latest = self._latest_labels
+        self._lags = Features.of(
+            {name: latest[-lag][1] for name, lag in self.context.lag_names if lag <= len(latest)}
         )
-        out.append(Output(OUTCOMES, event, outcome))
-        if watched and outcome.seq >= self._watched_from and (alerts := self.monitor.update(outcome)):
-            self.announce(alerts, time, out)
-        if outcome.residual is None:
-            self.gaps.classified(outcome)
+
+    def _write_settle(
+        self,
+        id: str,
+        time: datetime | None,
+        prediction: Prediction[Any],
+        scored: Scored,
+        number: int | None,
+        watched: bool,
+    ) -> None:
+        tape, groups, seq, (y, category, row) = (
+            self.context.tape,
+            self.predictor.groups,
+            prediction.seq,
+            scored,
+        )
+        watch = self.monitor.watch(category).block.handle if watched and seq >= self._watched_from else 0
+        if groups is None:
+            tape.steps += pack_step(SETTLE, 0, watch, seq, 0.0, 0.0) + row
+        elif number is None:
+            tape.steps += pack_step(SETTLE | OWN_TICKET, groups[category], watch, seq, prediction.point, y)
+            tape.steps += prediction.ticket
+        else:
+            tape.steps += pack_step(
+                SETTLE | number << FLAG_BITS, groups[category], watch, seq, prediction.point, y
+            )
+        tape.settles.append((self, id, time, prediction, y, category))
+        tape.results.order.append(OUTCOMES)
+        if self.context.classifies:
+            self.gaps.classified(y, row)
             if self._undecided:
-                self._decide(time, out)
+                self._decide(time)
 
-    def announce(self, alerts: list[Alert], time: datetime | None, out: list[Output]) -> None:
-        out += [Output(ALERTS, structs.replace(alert, key=self.key, time=time)) for alert in alerts]
+    def attend(self, stop: int, prediction: Prediction[Any], category: Any) -> list[Alert]:
+        if stop == step.INPUT_NEWS:
+            return self.monitor.inputs().news(prediction.seq)
+        if stop == step.OUTCOME_NEWS:
+            return self.monitor.outcome_news(category)
+        if stop == step.SAMPLE_FULL:
+            self.monitor.inputs().sample.make_room()
+        elif stop == step.INPUTS_FULL:
+            self.monitor.inputs().make_room()
+        elif stop == step.HISTORY_FULL:
+            self.monitor.watch(category).make_room(1)
+        elif self.predictor.groups is not None:
+            self.predictor.groups.make_room(category)
+        return []
 
-    def restart_monitors(self, time: datetime | None, out: list[Output]) -> None:
+    def announce(self, alerts: list[Alert], time: datetime | None) -> None:
+        self.context.tape.alert(alerts, self.key, time)
+
+    def restart_monitors(self, time: datetime | None) -> None:
         """They will ignore late labels for what has been predicted so far."""
-        self.announce(self.monitor.restart(self.seq), time, out)
+        self.context.tape.run()
+        self.announce(self.monitor.restart(self.seq), time)
         self._watched_from = self.seq
 
-    def count_labels(self, matched: int, unmatched: int, time: datetime | None, out: list[Output]) -> None:
+    def count_labels(self, matched: int, unmatched: int, time: datetime | None) -> None:
         self._unmatched = self._unmatched or UnmatchedLabels(self.seed)
         if alerts := self._unmatched.count(matched, unmatched, self.seq):
-            self.announce(alerts, time, out)
+            self.announce(alerts, time)
 
     def remember(self, id: str, label: Any, mark: int | None) -> None:
         if forgotten := self.recent.add(id, (label, mark), self.context.limits.recent_ids):
@@ -227,7 +328,7 @@ class Scorer:
     def parts(self, changed_only: bool) -> dict[str, Any]:
         own = {
             "seq": self.seq,
-            "features": [self.features.leads, self.features.burst],
+            "features": [self.types.leads, self.types.burst],
             "undecided": self._undecided,
             "categories": list(self._categories),
             "latest_labels": self._latest_labels,
@@ -248,10 +349,11 @@ class Scorer:
     def load(self, parts: dict[str, Any]) -> None:
         """Take the parts that are this key's out of `parts`. An absent one starts fresh."""
         if own := parts.pop("stream", None):
-            self.seq, self.features = own["seq"], FeatureTypes(*own["features"])
+            self.seq, self.types = own["seq"], FeatureTypes(*own["features"])
             self._undecided = msgspec.convert(own["undecided"], list[tuple[str, Prediction[LabelSet], str]])
             self._categories = dict.fromkeys(own["categories"])
             self._latest_labels = [(seq, y) for seq, y in own["latest_labels"]]
+            self._note_lags()
             self._versions, self._watched_from = own["versions"], own["watched_from"]
             self.records, self.last_times = own["records"], own["last_times"]
             if own["unmatched"]:

@@ -2,22 +2,24 @@
 
 There are two. The keys' own stage makes every output, and the by-id stage finds the key of a label that names
 none. They talk by forwarding records. `Engine` runs both and passes those on; a Kafka worker runs a pair for each
-partition, and passes them through topics.
+partition, and passes them through topics. Either driver has a stage `read` a batch, `take` each item, and then give its
+`results`.
 """
 
 from collections import Counter
-from collections.abc import Iterable, KeysView
+from collections.abc import Iterable, KeysView, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
 from streamcp.engine.context import Context
-from streamcp.engine.events import Output
+from streamcp.engine.controls import Item, Notice
+from streamcp.engine.results import MARK, Results
 from streamcp.engine.state.migrations import migrated
 from streamcp.engine.state.snapshot import Parts, Reset, seal, unseal
 from streamcp.errors import Stopped
 from streamcp.monitors import Alert
-from streamcp.records.record import Record
+from streamcp.records.record import CONTROL, Record
 from streamcp.settings import Settings
 from streamcp.text import shown
 
@@ -50,13 +52,30 @@ class Stage(Generic[Member]):
     def new_member(self, key: str | None) -> Member:
         raise NotImplementedError
 
-    def handle(self, record: Record, out: list[Output]) -> None:
+    def read(self, records: Sequence[Record]) -> Sequence[Item]:
+        """Changes nothing."""
+        others = [record for record in records if record.source != CONTROL]
+        readings = self.context.reader.read(others)
+        if len(others) == len(records):
+            return readings
+        rest = iter(readings)
+        return [Notice.of(record) if record.source == CONTROL else next(rest) for record in records]
+
+    def take(self, item: Item) -> None:
         raise NotImplementedError
+
+    def mark(self) -> None:
+        """Put a `MARK` in the order of the results, after all that has been taken."""
+        self.context.tape.results.order.append(MARK)
+
+    def results(self) -> Results:
+        """All that has come up since the last call. The stage's state may be read or saved only after this."""
+        return self.context.tape.cut()
 
     def census(self) -> Census:
         raise NotImplementedError
 
-    def reset(self, key: str | None, what: Reset, out: list[Output]) -> None:
+    def reset(self, key: str | None, what: Reset) -> None:
         raise NotImplementedError
 
     @property
@@ -70,7 +89,7 @@ class Stage(Generic[Member]):
     def take_forwarded(self) -> list[tuple[str, Record]]:
         """The records for a stage, each with its key set, that have come up since the last call."""
         forwarded, self.context.forwarded = self.context.forwarded, []
-        return forwarded
+        return [(stage, item.record) for stage, item in forwarded]
 
     def take_counters(self) -> Counter[str]:
         counters, self.context.counters = self.context.counters, Counter()

@@ -6,7 +6,8 @@ from collections import Counter, deque
 from typing import Any
 
 from streamcp.engine.engine import new_stage
-from streamcp.engine.events import REJECTED, Output, encode
+from streamcp.engine.events import REJECTED, encode
+from streamcp.engine.results import MARK, Results
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Message, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
@@ -27,7 +28,7 @@ class Lane:
         self.queue: deque[Message] = deque()
         self.next, self.next_entry = resumed.next, resumed.next_entry
         self.outbox: list[Outgoing] = []
-        self.outputs: list[Output] = []  # the outbox's events, to be counted once committed
+        self.results: list[Results] = []  # the outbox's events, to be counted once committed
         self.uncommitted_bytes = 0
         self._cluster = cluster
         self._resumed = resumed
@@ -86,25 +87,30 @@ class Lane:
 
     def _take_entries(self, entries: list[wire.Entry], first_place: int, live: bool) -> int:
         """Return how many the stage handled, as no snapshot covered them."""
-        snapshots, since, handled = self.snapshots, (first_place, time.monotonic()), 0
-        for place, entry in enumerate(entries, first_place):
-            tracked = snapshots.tracked.get(entry.key) if entry.has_key else None
-            if tracked and place <= tracked.place:
-                continue
-            handled += 1
-            out: list[Output] = []
-            self.stage.handle(entry.record(), out)
-            crc = self._put_out(entry.key, out, tracked.output_crc if tracked else 0, live)
-            if entry.has_key:
-                snapshots.note(entry.key, place, crc, since)
+        stage, tracked = self.stage, self.snapshots.tracked
+        fresh = [
+            (place, entry)
+            for place, entry in enumerate(entries, first_place)
+            if not (entry.has_key and (known := tracked.get(entry.key)) and place <= known.place)
+        ]
+        taken, keys = [], stage.names
+        for (place, entry), item in zip(
+            fresh, stage.read([entry.record() for _, entry in fresh]), strict=True
+        ):
+            stage.take(item)
+            stage.mark()
+            taken.append((place, entry, entry.key in keys))
+        results = stage.results()
+        self._put_out(taken, results, (first_place, time.monotonic()), live)
         forwarded, counters = self.stage.take_forwarded(), self.stage.take_counters()
         for lane, record in forwarded if live else ():
             entry = wire.Entry.of(record)
             self._forwarded.append((self._cluster.topics.lane_of(lane, entry.key), entry))
             self.uncommitted_bytes += len(entry.raw)
         if live:
-            self.counters += counters
-        return handled
+            self.counters.update(counters)
+            self.results.append(results)
+        return len(fresh)
 
     def messages(self) -> list[Outgoing]:
         if not self._forwarded:
@@ -113,17 +119,30 @@ class Lane:
 
     def mark_committed(self) -> None:
         self.outbox.clear()
-        self.outputs.clear()
+        self.results = []
         self.counters.clear()
         self._forwarded.clear()
         self.uncommitted_bytes = 0
 
-    def _put_out(self, key: str | None, out: list[Output], crc: int, live: bool) -> int:
-        for output in out:
-            data = encode(output.event)
-            if output.channel != REJECTED:
-                crc = zlib.crc32(data, crc)
-            if live:
-                self.outputs.append(output)
-                self.outbox.append(self._cluster.topics.output(output.channel, key, data))
-        return crc
+    def _put_out(
+        self,
+        taken: list[tuple[int, wire.Entry, bool]],
+        results: Results,
+        since: tuple[int, float],
+        live: bool,
+    ) -> None:
+        """Each entry comes with its place, and whether its key then existed."""
+        snapshots, output = self.snapshots, self._cluster.topics.output
+        events = zip(results.order, results.in_order(), strict=True)
+        for place, entry, exists in taken:
+            crc = known.output_crc if (known := snapshots.tracked.get(entry.key)) else 0
+            for channel, event in events:
+                if channel == MARK:
+                    break
+                data = encode(event)
+                if channel != REJECTED:
+                    crc = zlib.crc32(data, crc)
+                if live:
+                    self.outbox.append(output(channel, entry.key, data))
+            if entry.has_key:
+                snapshots.note(entry.key, exists, place, crc, since)

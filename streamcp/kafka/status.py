@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct, field
 
-from streamcp.engine.events import Output
+from streamcp.engine.results import Results
 from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.intake.intake import Intake
@@ -17,7 +17,7 @@ class Commit(Struct):
     seconds: float | None = None
     """None if there was nothing to write."""
     records: int = 0
-    outputs: list[Output] = field(default_factory=list)
+    results: list[Results] = field(default_factory=list)
     counters: Counter[str] = field(default_factory=Counter)
 
 

@@ -159,7 +159,7 @@ class Worker:
             done.records, done.counters["tombstones"] = self.intake.mark_committed()
             for shard, cursor in cursors:
                 for lane in shard.lanes:
-                    done.outputs += lane.outputs
+                    done.results += lane.results
                     done.counters.update(lane.counters)
                 shard.mark_committed(cursor)
         self._observer.committed(done)

@@ -1,29 +1,26 @@
 """The monitor of outcomes and inputs."""
 
-import math
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from streamcp.conformal import Batch, Outcome, checks
-from streamcp.conformal.compiled import Array, OwnsArrays, shared_array
+from streamcp.conformal.compiled import NO_ROOM
+from streamcp.conformal.score_row import head_of
 from streamcp.monitors.alerts import Alert
 from streamcp.monitors.detectors import outcome_bets
-from streamcp.monitors.detectors.batches import columns_of, rows_by_category
+from streamcp.monitors.detectors.batches import heads_of, rows_by_category
 from streamcp.monitors.detectors.bets import BET_COUNTS, KINDS
 from streamcp.monitors.detectors.inputs import InputDetector
-from streamcp.monitors.detectors.outcome_bets import UNJUDGED
 from streamcp.monitors.detectors.outcomes import OutcomeDetectors
 
 INPUT_SHARE = 0.15  # of the false-alarm budget
 MOST_INPUTS = 32
-# Takes the inputs of so many events, which an explanation must have seen, and no more.
-CatchUp = Callable[[int], list[Alert]]
 
 
-class ValidityMonitor(OwnsArrays):
+class ValidityMonitor:
     """Alert when the error rate leaves ε, or when a model's errors stop being exchangeable.
 
     In the first t outcomes the expected number of false alarms, all detectors together, is at most
@@ -76,7 +73,6 @@ class ValidityMonitor(OwnsArrays):
             raise ValueError(f'tolerance must be "auto" or a rate from 0 to 1; got {tolerance!r}')
         stride = checks.count("stride", stride)
         self.epsilons = checks.levels(epsilon)
-        self._epsilons = shared_array(self.epsilons, "f8")
         self._learning_events = learning_events
         self._seed = checks.seed(seed)
         self._watches: dict[Any, OutcomeDetectors] = {}
@@ -128,68 +124,29 @@ class ValidityMonitor(OwnsArrays):
         watch = self._watches.get(outcome.category) or self._first_watch(outcome)
         if self._samples_outcomes and outcome.prediction and outcome.prediction.x:
             (self._inputs or self._new_inputs()).record(outcome.prediction.x, outcome.seq)
-        watch.offered += 1
-        if self._stride > 1 and (watch.offered - 1) % self._stride:
-            return []
-        if watch.room < 1:
-            watch.make_room(1)
-        watch.room -= 1
-        missed = unfilled = self._mask(outcome.missed) if outcome.missed else 0
-        if outcome.rescued:
-            unfilled |= self._mask(outcome.rescued)
-        if outcome.warming_up:
-            # Larger ε may be past their warm-up, so a miss counts, unless it is of a class new to them all.
-            issued = len(outcome.prediction.levels if outcome.prediction else self.epsilons)
-            missed, unfilled = UNJUDGED if issued in (1, len(outcome.missed)) else missed, UNJUDGED
-        news = outcome_bets.update.call(
-            watch.states,
-            watch.detectors,
-            watch.anchors,
-            watch.counts,
-            watch.history,
-            self._epsilons,
-            outcome.seq,
-            float(error),
-            math.nan if residual is None or not watch.signed else float(residual),
-            missed,
-            unfilled,
-            self._tolerance,
-            float(outcome.delay) if self._follows_delay else 0.0,
-        )
-        return self._news(watch) if news else []
+        return self._take(watch, head_of(outcome, self.epsilons))
+
+    def _take(self, watch: OutcomeDetectors, heads: bytes) -> list[Alert]:
+        news, taken = list[Alert](), 0
+        while True:
+            found, taken = outcome_bets.update.call(watch.block.handle, self._tuning, heads, taken)
+            if found == NO_ROOM:
+                watch.make_room(1)
+            elif found:
+                news += self._news(watch)
+            else:
+                return news
 
     def run(self, batch: Batch) -> list[Alert]:
         """Take a calibrator's results over arrays, as if one outcome at a time."""
-        return self._run(batch, lambda _: [])
-
-    def _run(self, batch: Batch, catch_up: CatchUp) -> list[Alert]:
         self._require_levels(batch.epsilon)
         if np.isnan(batch.errors).any() or (batch.residuals is not None and np.isnan(batch.residuals).any()):
             raise ValueError("an outcome's score and residual cannot be NaN")
-        columns, news = columns_of(batch, self.epsilons, self._follows_delay), []
+        heads, news = heads_of(batch, self.epsilons), []
         for category, rows in rows_by_category(batch).items():
             watch = self._watches.get(category) or self._new_watch(category, batch.residuals is not None)
-            news += self._run_watch(watch, [column[rows] for column in columns], catch_up)
+            news += self._take(watch, heads[rows].tobytes())
         return sorted(news, key=lambda alert: alert.seq)
-
-    def _run_watch(self, watch: OutcomeDetectors, columns: list[Array], catch_up: CatchUp) -> list[Alert]:
-        count, offered, first = len(columns[0]), watch.offered, -watch.offered % self._stride
-        if not watch.signed:
-            columns[2] = np.full(count, np.nan)
-        columns = [np.ascontiguousarray(column[first :: self._stride]) for column in columns]
-        watch.make_room(len(columns[0]))
-        arrays = (watch.states, watch.detectors, watch.anchors, watch.counts, watch.history, self._epsilons)
-        news, taken = [], 0
-        while taken < len(columns[0]):
-            seqs, errors, residuals, misses, unfilled, delays = (column[taken:] for column in columns)
-            taken += outcome_bets.update_until_news(
-                *arrays, seqs, errors, residuals, misses, unfilled, self._tolerance, delays
-            )
-            reached = first + (taken - 1) * self._stride + 1
-            watch.offered = offered + reached
-            news += catch_up(reached) + self._news(watch)
-        watch.offered, watch.room = offered + count, 0
-        return news
 
     def _news(self, watch: OutcomeDetectors) -> list[Alert]:
         sample = self._inputs.sample if self._inputs and self._inputs.sample.names else None
@@ -211,8 +168,7 @@ class ValidityMonitor(OwnsArrays):
         inputs: Sequence[str] | None,
     ) -> None:
         self._budget = events_between_false_alarms
-        self._follows_delay = tolerance == "auto"
-        self._tolerance = 0.0 if self._follows_delay else float(tolerance)
+        self._tuning = outcome_bets.tuning_for(self.epsilons, tolerance, stride)
         self._stride, self._chosen = stride, inputs
 
     def _set_threshold(self, watch: OutcomeDetectors) -> None:
@@ -234,6 +190,3 @@ class ValidityMonitor(OwnsArrays):
     def _require_levels(self, issued: tuple[float, ...]) -> None:
         if not set(self.epsilons) <= set(issued):
             raise ValueError(f"the monitor watches epsilon {self.epsilons}, but regions came at {issued}")
-
-    def _mask(self, levels: tuple[float, ...]) -> int:
-        return sum([1 << bit for bit, epsilon in enumerate(self.epsilons) if epsilon in levels])

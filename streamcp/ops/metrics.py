@@ -9,7 +9,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from streamcp.engine.events import COUNTERS, OUTCOMES, PREDICTIONS, REASONS, REJECTED
+from streamcp.engine.events import COUNTERS, REASONS
 from streamcp.kafka.status import Commit, Status
 from streamcp.monitors.alerts import SEVERITY_OF
 from streamcp.ops.health import Health
@@ -26,7 +26,7 @@ class Metrics:
     def __init__(self, settings: Settings, health: Health) -> None:
         self._settings, self._health = settings, health
         self._lock = threading.Lock()
-        self._tally = CoverageTotals(settings.conformal.levels)
+        self._coverage = CoverageTotals(settings.conformal.levels, by_key=False)
         self._records = 0
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
         self._buffers = Counter(dict.fromkeys([*COUNTERS, "tombstones"], 0))
@@ -35,23 +35,17 @@ class Metrics:
         self._commits, self._commit_seconds = [0] * (len(COMMIT_BUCKETS) + 1), 0.0
 
     def add(self, commit: Commit) -> None:
-        tally, classifies = self._tally, self._settings.classifies
         with self._lock:
             self._records += commit.records
             self._buffers.update(commit.counters)
             if commit.seconds is not None:
                 self._commits[bisect.bisect_left(COMMIT_BUCKETS, commit.seconds)] += 1
                 self._commit_seconds += commit.seconds
-            for output in commit.outputs:
-                event: Any = output.event
-                if output.channel == PREDICTIONS:
-                    tally.predictions += 1
-                elif output.channel == OUTCOMES and output.outcome:
-                    tally.add(output.outcome, classifies)
-                elif output.channel == REJECTED:  # a producer's header can give any reason
-                    self._rejected[event.reason if event.reason in self._rejected else "other"] += 1
-                elif event.status == "firing":
-                    self._alerts[event.kind, event.severity] += 1
+            for results in commit.results:
+                self._coverage.add(results)
+                for rejection in results.rejected:  # a producer's header can give any reason
+                    self._rejected[rejection.reason if rejection.reason in self._rejected else "other"] += 1
+                self._alerts.update((a.kind, a.severity) for a in results.alerts if a.status == "firing")
 
     def count_delivery(self, delivered: bool) -> None:
         with self._lock:
@@ -62,7 +56,7 @@ class Metrics:
             return [*self._counters(), *self._distributions(), *self._gauges()]
 
     def _counters(self) -> Iterator[Metric]:
-        tally = self._tally
+        tally = self._coverage.total()
         scored = {str(level.epsilon): level.scored for level in tally.levels}
         missed = {str(level.epsilon): level.misses for level in tally.levels}
         for row in (
@@ -103,7 +97,7 @@ class Metrics:
     def _distributions(self) -> Iterator[Metric]:
         own = {"pipeline": self._settings.name}
         sizes = Metric("streamcp_region_size", "Width, or number of classes, of bounded regions", "summary")
-        for level in self._tally.levels:
+        for level in self._coverage.total().levels:
             labels = own | {"epsilon": str(level.epsilon)}
             sizes.add_sample("streamcp_region_size_count", labels, level.scored - level.unbounded)
             sizes.add_sample("streamcp_region_size_sum", labels, level.size)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Iterator
 
 from streamcp.kafka.status import Commit, Status
-from streamcp.monitors import Alert
 from streamcp.monitors.detectors.inputs import unwatched_message
 from streamcp.ops.health import Health
 from streamcp.ops.metrics import Metrics
@@ -30,7 +29,7 @@ class Operations:
     def committed(self, commit: Commit) -> None:
         self.health.note_turn()
         self.metrics.add(commit)
-        for alert in [output.event for output in commit.outputs if type(output.event) is Alert]:
+        for alert in [alert for results in commit.results for alert in results.alerts]:
             level = logging.WARNING if alert.status == "firing" and alert.severity != "info" else logging.INFO
             fields = {
                 name: getattr(alert, name) for name in ("incident", "key", "kind", "status", "severity")

@@ -19,7 +19,7 @@ class Layout:
 
     def __init__(self, settings: Settings, present: tuple[str, ...]) -> None:
         fields, labels = settings.fields, settings.labels
-        self._present = present
+        self.places = {source: place for place, source in enumerate(present)}
         self._spelling = {folded(name): name for name in reversed(present)} | {name: name for name in present}
         self.roles: dict[str, str] = {}
         self.misshapen: list[tuple[str, str, str]] = []
@@ -66,7 +66,7 @@ class Layout:
         wanted = f"{folded(name)}."
         found = [source for _, source in self._matching([name])]
         if "." in name:
-            paths = ((source, _INDEX.sub("", folded(source)) + ".") for source in self._present)
+            paths = ((source, _INDEX.sub("", folded(source)) + ".") for source in self.places)
             holds_text = not found
             found += [
                 at
@@ -118,9 +118,7 @@ class Layout:
         """The fields nested in `name`, each with the rest of its dotted name."""
         prefix = f"{name}.".casefold()
         return [
-            (source[len(prefix) :], source)
-            for source in self._present
-            if source.casefold().startswith(prefix)
+            (source[len(prefix) :], source) for source in self.places if source.casefold().startswith(prefix)
         ]
 
     def _matching(self, wanted: Iterable[str]) -> list[tuple[str, str]]:
@@ -135,9 +133,9 @@ class Layout:
     def _features(self, settings: Settings, ignored: set[str]) -> list[tuple[str, str]]:
         skipped = ignored | {self.target, self.label_target}
         if settings.fields.features is None:
-            skipped |= {*self.roles, *filter(_CHANGE_METADATA.fullmatch, self._present)}
+            skipped |= {*self.roles, *filter(_CHANGE_METADATA.fullmatch, self.places)}
             # A column without a name is the row index that pandas or R wrote.
-            chosen = [(source.strip(), source) for source in self._present if source.strip()]
+            chosen = [(source.strip(), source) for source in self.places if source.strip()]
         else:
             chosen = self._matching(settings.fields.features)
         features = [(name, source) for name, source in chosen if source not in skipped]

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -95,7 +95,7 @@ class Flattener:
 
     def __call__(self, value: dict[str, Any]) -> dict[str, Any]:
         """A field that has a dotted name itself wins over a nested one."""
-        if _is_flat(value):
+        if are_flat(value.values()):
             return value
         flat: dict[str, Any] = {}
         level: list[tuple[str, Any]] = [("", value)]
@@ -157,8 +157,8 @@ class Flattener:
         return unwrapped(item)
 
 
-def _is_flat(value: dict[str, Any]) -> bool:
-    values = value.values()
+def are_flat(values: Collection[Any]) -> bool:
+    """Whether none of these values holds others, not even as JSON in text."""
     kinds = set(map(type, values))
     if not kinds <= _SCALARS or str not in kinds:
         return kinds <= _NUMBERS

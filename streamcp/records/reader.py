@@ -1,28 +1,36 @@
-"""From a record to an example or a label, by the settings alone. Nothing here changes a key's state."""
+"""From records to examples and labels, by the settings alone. Nothing here changes a key's state."""
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import repeat
+from operator import attrgetter, is_
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from streamcp.errors import Refused, Unusable
+from streamcp.features import Features
 from streamcp.records.envelopes import MARKS, row_in
 from streamcp.records.layout import Layout
-from streamcp.records.nesting import Flattener
+from streamcp.records.nesting import Flattener, are_flat
 from streamcp.records.record import ANY, SPLIT_EXAMPLE, SPLIT_LABEL, Record, parse_json
+from streamcp.records.table import Table, cells_of, compound_name
 from streamcp.records.times import calendar_doubt
-from streamcp.records.values import NO_CLASS, Values, is_na
+from streamcp.records.values import NA, NO_CLASS, Values
 from streamcp.settings import Settings
 from streamcp.settings.sections import names
 from streamcp.text import folded, nearest, shown
 
 MOST_LAYOUTS = 256
+MOST_WATCHED_CLASSES = 8  # of a served model's probabilities, as inputs
 _WITHHELD = "; its text is left out, as it may hold fields of fields.ignore"
 _REASONS = {"time": "not_a_time", "prediction": "not_a_number"}
+# What a reading is: an example with its label if it has one, an example whose label comes apart, or such a label.
+WHOLE, HELD, LABEL_ONLY = range(3)
 
 
 class Reading(Struct, gc=False):
@@ -30,23 +38,27 @@ class Reading(Struct, gc=False):
     """Without its ignored fields."""
     flat: dict[str, Any]
     layout: Layout
+    role: int
     key: str | None
+    keyless: bool
+    """Whether this is a label whose key has yet to be found by its id."""
     id: str
     named: bool
     """Whether the id is the record's own, and not its position."""
-    time: datetime | None
-    time_field: str | None
     y: Any
-    is_label: bool
-    held: bool
-    """Whether this is an example whose label comes in another record."""
-    keyless: bool
-    """Whether this is a label whose key has yet to be found by its id."""
+    time: datetime | None = None
+    time_field: str | None = None
+    mark: int | None = None
+    """A named example's fingerprint. It tells one that was sent again from another, all but once in 65,536 times."""
+    supplied: Any = None
+    """The served prediction. None unless it is plain; `Reader.supplied` then reads it, or says what is wrong."""
+    features: Features | None = None
+    """The served prediction and the features, each taken for what it looks like. None where that is in doubt."""
 
 
-def fingerprint(flat: dict[str, Any], layout: Layout) -> int:
-    """Tells a record that was sent again from another with its id, all but once in 65,536 times."""
-    return zlib.crc32(ascii([flat[source] for source in layout.content]).encode()) & 0xFFFF
+class Unread(Struct, gc=False):
+    record: Record
+    error: Unusable
 
 
 class Reader:
@@ -67,13 +79,17 @@ class Reader:
             raise Refused(f"setting {error}") from None
 
     def open(self, record: Record) -> tuple[dict[str, Any], Layout]:
+        """Its fields, under dotted names and out of any envelope, and their roles."""
+        return self._opened(self._value(record), record.source)
+
+    def _value(self, record: Record) -> dict[str, Any]:
         if record.problem:
             raise Unusable(*record.problem, repeat=record.problem[0] == "duplicate")
-        value = record.value
-        if value is None:
-            value = parse_json(record.raw or b"", self.settings.limits.record_bytes)
-        elif type(value) is not dict:
-            value = dict(value)
+        if record.value is None:
+            return parse_json(record.raw or b"", self.settings.limits.record_bytes)
+        return record.value if type(record.value) is dict else dict(record.value)
+
+    def _opened(self, value: dict[str, Any], source: int) -> tuple[dict[str, Any], Layout]:
         if not MARKS.isdisjoint(value):
             value = row_in(value, self._times)
         flat = self._flattened(value)
@@ -81,7 +97,47 @@ class Reader:
             if not all(type(name) is str for name in flat):
                 flat = {str(name): item for name, item in flat.items()}
             layout = self._layout(flat)
-        return self._filled(flat, layout, record.source) if self.settings.fields.absent else (flat, layout)
+        return self._filled(flat, layout, source) if self.settings.fields.absent else (flat, layout)
+
+    def tables(self, records: Sequence[Record], faults: dict[int, Unusable]) -> Iterator[Table]:
+        """The records opened, and grouped by their fields and source. Those that cannot be are put in `faults`."""
+        places: Sequence[int] = range(len(records))
+        rows: list[Any] = [record.value for record in records]
+        if set(map(type, rows)) != {dict} or any(map(attrgetter("problem"), records)):
+            rows = []
+            for place, record in enumerate(records):
+                try:
+                    rows.append(self._value(record))
+                except Unusable as error:
+                    faults[place] = error
+            places = [place for place in places if place not in faults]
+        for own_places, own_records, own_rows in _alike(places, records, rows):
+            source, cells = own_records[0].source, cells_of(own_rows)
+            with suppress(Unusable):
+                flat, layout = self._opened(own_rows[0], source)
+                # If opening changes nothing in the first, it changes nothing in any that is as flat.
+                if flat is own_rows[0] and MARKS.isdisjoint(flat) and (len(own_rows) == 1 or are_flat(cells)):
+                    yield Table(self.values, layout, own_places, own_records, own_rows, cells)
+                    continue
+            yield from self._opened_singly(own_places, records, own_rows, faults)
+
+    def _opened_singly(
+        self,
+        places: Sequence[int],
+        records: Sequence[Record],
+        rows: Sequence[dict[str, Any]],
+        faults: dict[int, Unusable],
+    ) -> Iterator[Table]:
+        opened: dict[Layout, dict[int, dict[str, Any]]] = defaultdict(dict)
+        for place, row in zip(places, rows, strict=True):
+            try:
+                flat, layout = self._opened(row, records[place].source)
+                opened[layout][place] = flat
+            except Unusable as error:
+                faults[place] = error
+        for layout, by_place in opened.items():
+            flats, own = list(by_place.values()), [records[place] for place in by_place]
+            yield Table(self.values, layout, list(by_place), own, flats, cells_of(flats))
 
     def _layout(self, flat: dict[str, Any]) -> Layout:
         present, limits = tuple(flat), self.settings.limits
@@ -169,35 +225,123 @@ class Reader:
             return layout.label_target is not None and not self.values.is_missing(flat[layout.label_target])
         return False
 
-    def read(self, record: Record) -> Reading:
-        flat, layout = self.open(record)
-        source, fields, labels = record.source, self.settings.fields, self.settings.labels
-        if layout.misshapen:
-            self._require_shape(flat, layout)
-        target = layout.target if source == SPLIT_LABEL else layout.label_target
-        y = None if target is None else self.label(target, flat[target])
-        if source == ANY:
-            if self._joined and is_na(y) and self.holds_inputs(flat, layout):
-                y = None
-            is_label, held = self._joined and y is not None, self._joined and y is None
+    def read(self, records: Sequence[Record], contents: bool = True) -> list[Reading | Unread]:
+        """Without `contents`, it stops at what says where each record goes: its role, key and id."""
+        faults: dict[int, Unusable] = {}
+        found: list[Any] = [None] * len(records)
+        for whole in self.tables(records, faults):
+            for table, role, labels in self._by_role(whole):
+                readings = self._readings(table, role, labels, contents)
+                if len(readings) == len(records):
+                    found = readings
+                else:
+                    for place, reading in zip(table.places, readings, strict=True):
+                        found[place] = reading
+                if table.failed:
+                    faults.update((table.places[row], error) for row, error in table.failed.items())
+        for place, error in faults.items():
+            found[place] = Unread(records[place], error)
+        return found
+
+    def labels(self, table: Table, target: str | None) -> Sequence[Any]:
+        if target is None or self._classifies:
+            return table.names(target, NO_CLASS)
+        return table.plain_numbers(target) or table.each(target, self.label)
+
+    def _by_role(self, table: Table) -> Iterator[tuple[Table, int, Sequence[Any]]]:
+        """Its parts, each with the role of its rows, and their labels."""
+        layout, source = table.layout, table.records[0].source
+        for row, flat in enumerate(table.rows) if layout.misshapen else ():
+            try:
+                self._require_shape(flat, layout)
+            except Unusable as error:
+                table.failed[row] = error
+        labels = self.labels(table, layout.target if source == SPLIT_LABEL else layout.label_target)
+        if source != ANY or not self._joined:
+            yield table, WHOLE if source == ANY else HELD if source == SPLIT_EXAMPLE else LABEL_ONLY, labels
+            return
+        if self._classifies:
+            labels = [
+                None if y in NA and self.holds_inputs(flat, layout) else y
+                for y, flat in zip(labels, table.rows, strict=True)
+            ]
+        if (unlabelled := labels.count(None)) in (0, len(labels)):
+            yield table, HELD if unlabelled else LABEL_ONLY, labels
+            return
+        for role in (HELD, LABEL_ONLY):
+            chosen = [row for row, y in enumerate(labels) if (y is None) == (role == HELD)]
+            part = table.part(chosen)
+            part.failed = {at: table.failed[row] for at, row in enumerate(chosen) if row in table.failed}
+            yield part, role, [labels[row] for row in chosen]
+
+    def _readings(self, table: Table, role: int, labels: Sequence[Any], contents: bool) -> list[Reading]:
+        layout, records, fields = table.layout, table.records, self.settings.fields
+        apart = role == LABEL_ONLY and records[0].source != SPLIT_LABEL
+        if role == LABEL_ONLY:
+            _require(table, labels, "missing_target", self.settings.labels.target or fields.target)
+        keys: Sequence[Any]
+        keyless: Iterable[bool] = repeat(False)
+        if records[0].key is not UNSET:
+            keys = [record.key for record in records]
         else:
-            is_label, held = source != SPLIT_EXAMPLE, source == SPLIT_EXAMPLE
-            if is_label and y is None:
-                raise _absent("missing_target", labels.target or fields.target, flat)
-        apart = is_label and source != SPLIT_LABEL
-        key, keyless = record.key, False
-        if key is UNSET:
-            key = self.name_in(flat, layout.key) if layout.key else None
-            keyless = apart and self._by_id and (key is None or None in layout.key)
+            keys = table.compound_names(layout.key)
+            if apart and self._by_id:
+                keyless = repeat(True) if None in layout.key else map(is_, keys, repeat(None))
         id_fields, time_field = (layout.label_id, layout.label_time) if apart else (layout.id, layout.time)
-        own_id = self.name_in(flat, id_fields) if id_fields else None
-        if own_id is None and (fields.id or apart):
-            raise _absent("missing_id", ", ".join(names((apart and labels.id) or fields.id)) or "id", flat)
-        time = None if time_field is None else self.values.time(time_field, flat[time_field])
-        id, named = own_id or record.position, own_id is not None
-        if fields.ignore and (is_label or held):  # only these may be stored
-            record = self._kept(record, flat, layout)
-        return Reading(record, flat, layout, key, id, named, time, time_field, y, is_label, held, keyless)
+        own_ids = table.compound_names(id_fields)
+        if fields.id or apart:
+            id_name = ", ".join(names((apart and self.settings.labels.id) or fields.id)) or "id"
+            _require(table, own_ids, "missing_id", id_name)
+        ids = (
+            own_ids
+            if all(own_ids)
+            else [id or record.position for id, record in zip(own_ids, records, strict=True)]
+        )
+        if fields.ignore and role != WHOLE:  # only these may be stored
+            records = list(map(self._kept, records, table.rows, repeat(layout)))
+        columns: list[Any] = [records, table.rows, repeat(layout), repeat(role), keys, keyless]
+        columns += [ids, map(bool, own_ids), labels]
+        if contents:
+            columns += [table.times(time_field), repeat(time_field)]
+        if contents and role != LABEL_ONLY:
+            columns += [_fingerprints(table) if id_fields else repeat(None), *self._inputs(table)]
+        return list(map(Reading, *columns))
+
+    def _inputs(self, table: Table) -> tuple[Iterable[Any], Iterable[Features | None]]:
+        """Each row's `supplied` and `features`."""
+        if not self.settings.fields.prediction:
+            return repeat(None), table.features({})
+        if (columns := self._plain_served(table)) is None:
+            return repeat(None), repeat(None)
+        if table.layout.prediction is not None:
+            return columns[self._prediction_name], table.features(columns)
+        by_row = zip(*columns.values(), strict=True)
+        return map(dict, map(zip, repeat(tuple(columns)), by_row)), table.features(
+            self.served_inputs(columns)
+        )
+
+    def _plain_served(self, table: Table) -> dict[str, list[float]] | None:
+        """The column of the served prediction, or that of each class's probability. None unless all are sound."""
+        layout = table.layout
+        try:
+            found = self.supplied(table.rows[0], layout)
+        except Unusable:
+            return None
+        names, sources = [self._prediction_name], [layout.prediction]
+        if isinstance(found, dict):
+            names, sources = list(found), [source for _, source in layout.probabilities]
+        columns = [table.plain_numbers(source or "") or [] for source in sources]
+        if len(names) != len(columns) or not all(columns):
+            return None
+        in_range = not self._classifies or all(min(column) >= 0 and max(column) <= 1 for column in columns)
+        return dict(zip(names, columns, strict=True)) if in_range else None
+
+    def served_inputs(self, supplied: Any) -> dict[str, Any]:
+        """A served prediction as inputs for the monitors."""
+        field = self._prediction_name
+        if isinstance(supplied, dict):
+            return {f"{field}.{name}": supplied[name] for name in sorted(supplied)[:MOST_WATCHED_CLASSES]}
+        return {field: supplied}
 
     def _require_shape(self, flat: dict[str, Any], layout: Layout) -> None:
         for name, role, holder in layout.misshapen:
@@ -230,11 +374,11 @@ class Reader:
         source = reading.layout.version
         return None if source is None else self.values.name(source, reading.flat[source])
 
-    def supplied(self, reading: Reading) -> float | dict[str, float]:
+    def supplied(self, flat: dict[str, Any], layout: Layout) -> float | dict[str, float]:
         """The prediction that a model served elsewhere put in the record."""
-        field, layout = self._prediction_name, reading.layout
+        field = self._prediction_name
         if layout.prediction is not None:
-            if (number := self._number(field, reading.flat[layout.prediction])) is not None:
+            if (number := self._number(field, flat[layout.prediction])) is not None:
                 return number
         elif layout.probabilities and self._classifies:
             if len(layout.probabilities) > (most := self.settings.limits.classes):
@@ -247,11 +391,11 @@ class Reader:
             chances = {
                 self.values.name(field, name) or "": number
                 for name, source in layout.probabilities
-                if (number := self._number(source, reading.flat[source])) is not None
+                if (number := self._number(source, flat[source])) is not None
             }
             if chances:
                 return chances
-        raise _absent("missing_prediction", field, reading.flat)
+        raise _absent("missing_prediction", field, flat)
 
     def _number(self, field: str, value: Any) -> float | None:
         try:
@@ -269,9 +413,39 @@ class Reader:
         if len(sources) == 1:
             return None if sources[0] is None else self.values.name(sources[0], flat[sources[0]])
         parts = [None if source is None else self.values.name(source, flat[source]) for source in sources]
-        if not any(parts):
-            return None
-        return "|".join((part or "").replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+        return compound_name(parts)
+
+
+def _alike(
+    places: Sequence[int], records: Sequence[Record], rows: list[dict[str, Any]]
+) -> Iterator[tuple[Sequence[int], Sequence[Record], Sequence[dict[str, Any]]]]:
+    """Groups with the same names in the same order, from one source, that all have their key or all lack it."""
+    own = records if len(places) == len(records) else [records[place] for place in places]
+    traits: list[list[Any]] = [
+        list(map(tuple, rows)),
+        [record.source for record in own],
+        [record.key is UNSET for record in own],
+    ]
+    if varied := [trait for trait in traits if trait and trait.count(trait[0]) < len(trait)]:
+        groups: dict[Any, list[int]] = defaultdict(list)
+        for at, kind in enumerate(zip(*varied, strict=True)):
+            groups[kind].append(at)
+        for chosen in groups.values():
+            yield [places[at] for at in chosen], [own[at] for at in chosen], [rows[at] for at in chosen]
+    elif rows:
+        yield places, own, rows
+
+
+def _require(table: Table, column: Sequence[Any], reason: str, field: str) -> None:
+    for row, value in enumerate(column) if None in column else ():
+        if value is None and row not in table.failed:
+            table.failed[row] = _absent(reason, field, table.rows[row])
+
+
+def _fingerprints(table: Table) -> list[int]:
+    columns = list(map(table.column, table.layout.content))
+    rows = map(list, zip(*columns, strict=True)) if columns else [[]] * len(table.rows)
+    return [crc & 0xFFFF for crc in map(zlib.crc32, map(str.encode, map(ascii, rows)))]
 
 
 def _is_word(error: Unusable, value: Any) -> bool:

@@ -2,10 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ LABEL = 1  # from a labels source
 SPLIT_EXAMPLE, SPLIT_LABEL = 2, 3  # the two halves of a row whose label is revealed late
 LABEL_COPY = 4  # a label on its way to each key that holds its id; a second copy is ignored
 CONTROL = 5  # from one stage of the engine to another
+# A batch is long enough to spread the cost of reading by column, and short enough to stay in the processor's cache.
+BATCH_RECORDS, BATCH_BYTES, SAMPLED_ONE_IN = 2048, 2**23, 64
 JSON_TYPES = frozenset((str, float, int, bool, type(None), dict, list))
 
 
@@ -77,6 +80,25 @@ class Record(Struct, array_like=True, gc=False):
             return _encode(self.value)
         except (TypeError, ValueError):  # names that are not text, or text that is not Unicode
             return json.dumps(self.value, default=plain, skipkeys=True).encode()
+
+
+def batch_from(records: Iterator[Record], most: int = BATCH_RECORDS) -> list[Record]:
+    """The next few. It stops early if they are large, as far as a sample of them shows."""
+    batch: list[Record] = []
+    size = 0
+    while (
+        len(batch) < most
+        and size < BATCH_BYTES
+        and (some := list(islice(records, min(SAMPLED_ONE_IN, most - len(batch)))))
+    ):
+        batch += some
+        size += len(some) * len(some[0].as_bytes())
+    return batch
+
+
+def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    rest = iter(records)
+    return iter(lambda: batch_from(rest), [])
 
 
 def loads(text: bytes | str) -> Any:

@@ -1,5 +1,6 @@
 """Names for the two sides of a single probability, which a predictor knows as True and False."""
 
+import functools
 from typing import Any
 
 from streamcp.conformal import Prediction
@@ -75,5 +76,6 @@ class TwoClasses:
             self.negative = label
 
 
+@functools.lru_cache(maxsize=1024)
 def _spells(label: str, name: str) -> bool:
     return label == name or spelling(label) == spelling(name) or side_of(label) is side_of(name) is not None

@@ -23,33 +23,31 @@ NO_VALUE = NO_CATEGORY | {"na", "none"}
 # A spreadsheet's error in a label or time stands for a value that was lost, which is more than no value.
 NO_NUMBER = NO_VALUE - _SPREADSHEET_ERRORS
 NO_NAME = frozenset({""})
-
-
-def is_na(label: Any) -> bool:
-    """R's mark for no label, and also North America's code."""
-    return label in ("NA", "na", "Na")
+NA = frozenset({"NA", "na", "Na"})  # R's mark for no label, and also North America's code
 
 
 class Values:
     """Reads values, given the user's own spellings of "no value", decimal mark and format of times."""
 
     def __init__(self, missing: Iterable[str | float], longest_name: int, format: LogFormat) -> None:
-        self._missing = frozenset(as_text(value).lower() for value in missing)
+        self.missing = frozenset(as_text(value).lower() for value in missing)
         self.missing_numbers = frozenset(
-            number for text in self._missing - {"true", "false"} for number in [*readings(text).values()][:1]
+            number for text in self.missing - {"true", "false"} for number in [*readings(text).values()][:1]
         )
-        self._longest_name = longest_name
-        self._mark, self._time_format = format.decimal, format.time_format
+        self.longest_name = longest_name
+        self.decimal_mark, self.time_format = format.decimal, format.time_format
 
     def is_missing(self, value: Any, spellings: frozenset[str] = NO_VALUE) -> bool:
         if value is None or value != value:
             return True
         text = as_text(value).lower()
-        return text in spellings or text in self._missing
+        return text in spellings or text in self.missing
 
     def number(self, field: str, value: Any) -> float | None:
         try:
-            number = self._spelt(field, value) if self._mark == "," and type(value) is str else float(value)
+            number = (
+                self._spelt(field, value) if self.decimal_mark == "," and type(value) is str else float(value)
+            )
         except (TypeError, ValueError):
             number = self._spelt(field, value)
         except OverflowError:
@@ -67,9 +65,9 @@ class Values:
     def _spelt(self, field: str, value: Any) -> float:
         """NaN if it is no number."""
         found = readings(value) if type(value) is str and not self.is_missing(value) else {}
-        if self._mark is None and len(set(found.values())) > 1 and "," in value:
+        if self.decimal_mark is None and len(set(found.values())) > 1 and "," in value:
             raise Unusable("not_a_number", f"{field}: {shown(value)} {either_or(found)}")
-        return found.get(self._mark or ".", next(iter(found.values()), float("nan")))
+        return found.get(self.decimal_mark or ".", next(iter(found.values()), float("nan")))
 
     def name(self, field: str, value: Any, spellings: frozenset[str] = NO_NAME) -> str | None:
         if type(value) is not str:
@@ -80,18 +78,18 @@ class Values:
                     "not_a_name", f"{field}: expected one value, got {shown(value)}{_part(field, value)}"
                 )
         text = as_text(value)
-        if len(text) > self._longest_name:
-            raise Unusable("too_long", f"{field}: longer than limits.name_length ({self._longest_name:,})")
+        if len(text) > self.longest_name:
+            raise Unusable("too_long", f"{field}: longer than limits.name_length ({self.longest_name:,})")
         if not text.isascii():
             text = text.encode(errors="replace").decode()  # half of a surrogate pair cannot be written
         lowered = text.lower()
-        return None if lowered in spellings or lowered in self._missing else text
+        return None if lowered in spellings or lowered in self.missing else text
 
     def time(self, field: str, value: Any) -> datetime | None:
-        if (self._missing or value is None) and self.is_missing(value):
+        if (self.missing or value is None) and self.is_missing(value):
             return None
         try:
-            return read_time(value, self._time_format)
+            return read_time(value, self.time_format)
         except Ambiguous as doubt:
             raise Unusable("not_a_time", f"{field}: {shown(value)} {doubt}") from None
         except (TypeError, ValueError, OverflowError):

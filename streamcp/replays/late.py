@@ -3,15 +3,16 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, repeat
 from typing import Any
 
 from msgspec import structs
 
 from streamcp.errors import Unusable
-from streamcp.records.layout import Layout
 from streamcp.records.reader import Reader
-from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL, Record
+from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL, Record, batches
+from streamcp.records.table import Table
 from streamcp.settings import Settings
 
 
@@ -19,63 +20,82 @@ def delayed(records: Iterable[Record], settings: Settings, delay: int) -> Iterat
     """Reveal each row's label after `delay` more examples."""
     reader = Reader(settings)
     waiting: deque[Record | None] = deque()
-    for record in records:
-        try:
-            flat, layout = reader.open(record)
-        except Unusable:
-            yield record
-            continue
-        yield _example(record, flat, layout.target)
-        waiting.append(_label(reader, record, flat, layout, {}))
-        if len(waiting) > delay and (label := waiting.popleft()):
-            yield label
+    for batch in batches(records):
+        for example, label in _split(reader, batch):
+            yield example
+            if example.source == SPLIT_EXAMPLE:
+                waiting.append(label)
+                if len(waiting) > delay and (due := waiting.popleft()):
+                    yield due
     yield from filter(None, waiting)
+
+
+def _split(reader: Reader, batch: list[Record]) -> list[tuple[Record, Record | None]]:
+    """A record that cannot be opened stays as it is."""
+    halves: list[tuple[Record, Record | None]] = [(record, None) for record in batch]
+    for table in reader.tables(batch, {}):
+        for place, pair in zip(table.places, _halves(reader, table), strict=True):
+            halves[place] = pair
+    return halves
 
 
 def timed(records: Iterable[Record], settings: Settings, field: str) -> Iterator[Record]:
     """Reveal each row's label before the first later row whose time has reached the one in `field`."""
-    reader = Reader(settings, [field])
+    reader, numbers = Reader(settings, [field]), count()
     waiting: list[tuple[float, int, Record]] = []
-    for number, record in enumerate(records):
-        try:
-            flat, layout = reader.open(record)
-            source = layout.find(field)
-            now, due = _stamp(reader, flat, layout.time, -math.inf), _stamp(reader, flat, source, math.inf)
-        except Unusable as error:
-            yield structs.replace(record, problem=(error.reason, str(error)))
-            continue
-        while waiting and waiting[0][0] <= now:
-            yield heapq.heappop(waiting)[2]
-        known_at_once = source in (layout.time, *layout.key, *layout.id)
-        yield _example(record, flat, layout.target, None if known_at_once else source)
-        time = {layout.time or settings.fields.time or "": flat[source]} if source else {}
-        if label := _label(reader, record, flat, layout, time):
-            heapq.heappush(waiting, (due, number, label))
+    for batch in batches(records):
+        for example, label, now, due in _split_in_time(reader, batch, field):
+            while now is not None and waiting and waiting[0][0] <= now:
+                yield heapq.heappop(waiting)[2]
+            yield example
+            if label:
+                heapq.heappush(waiting, (due, next(numbers), label))
     yield from (label for _, _, label in sorted(waiting))
 
 
-def _stamp(reader: Reader, flat: dict[str, Any], source: str | None, otherwise: float) -> float:
-    time = None if source is None else reader.values.time(source, flat[source])
-    return otherwise if time is None else time.timestamp()
+def _split_in_time(reader: Reader, batch: list[Record], field: str) -> list[Any]:
+    """Each row's example and label, and the time of each. One that cannot be read has only its problem."""
+    faults: dict[int, Unusable] = {}
+    split: list[Any] = [None] * len(batch)
+    for table in reader.tables(batch, faults):
+        layout, source = table.layout, table.layout.find(field)
+        nows = [time.timestamp() if time else -math.inf for time in table.times(layout.time)]
+        dues = [time.timestamp() if time else math.inf for time in table.times(source)]
+        faults.update((table.places[row], error) for row, error in table.failed.items())
+        hidden = None if source in (layout.time, *layout.key, *layout.id) else source
+        time = {layout.time or reader.settings.fields.time or "": source} if source else {}
+        for place, pair, now, due in zip(
+            table.places, _halves(reader, table, hidden, time), nows, dues, strict=True
+        ):
+            split[place] = *pair, now, due
+    for place, error in faults.items():
+        split[place] = structs.replace(batch[place], problem=(error.reason, str(error))), None, None, None
+    return split
 
 
-def _example(row: Record, flat: dict[str, Any], *hidden: str | None) -> Record:
-    value = flat.copy()
-    for source in hidden:
-        if source is not None:
-            value.pop(source, None)
-    return Record(row.position, value, None, SPLIT_EXAMPLE)
-
-
-def _label(
-    reader: Reader, row: Record, flat: dict[str, Any], layout: Layout, time: dict[str, Any]
-) -> Record | None:
-    try:
-        if layout.target is None or reader.label(layout.target, flat[layout.target]) is None:
-            return None
-    except Unusable:
-        pass  # the engine rejects it when it is revealed, as it would in production
-    value = {
-        source: flat[source] for source in (*layout.id, *layout.key, layout.target) if source is not None
-    }
-    return Record(row.position, value | time, None, SPLIT_LABEL)
+def _halves(
+    reader: Reader, table: Table, hidden: str | None = None, renamed: Mapping[str, str] = {}
+) -> Iterator[tuple[Record, Record | None]]:
+    """Each row's example, which lacks the target and `hidden`, and its label, which also gets the `renamed`."""
+    layout, positions = table.layout, [record.position for record in table.records]
+    rows = list(map(dict.copy, table.rows))
+    for source in {layout.target, hidden} - {None}:
+        for row in rows:
+            del row[source]  # type: ignore[arg-type]
+    examples = map(Record, positions, rows, repeat(None), repeat(SPLIT_EXAMPLE))
+    if layout.target is None:
+        return zip(examples, repeat(None))
+    sources = {source: source for source in (*layout.id, *layout.key, layout.target) if source} | dict(
+        renamed
+    )
+    values = map(
+        dict, map(zip, repeat(tuple(sources)), zip(*map(table.column, sources.values()), strict=True))
+    )
+    labels: list[Record | None] = list(map(Record, positions, values, repeat(None), repeat(SPLIT_LABEL)))
+    found = reader.labels(table, layout.target)
+    for at, y in enumerate(found) if None in found else ():
+        if (
+            y is None and at not in table.failed
+        ):  # a bad one is rejected when it is revealed, as in production
+            labels[at] = None
+    return zip(examples, labels, strict=True)

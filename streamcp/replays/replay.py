@@ -1,21 +1,19 @@
 """Driving an engine through a whole log."""
 
 from collections.abc import Iterator
-from itertools import islice
 from operator import attrgetter
 from typing import Protocol
 
 from streamcp.engine import Engine
-from streamcp.engine.columns import Columns
-from streamcp.engine.events import Output
+from streamcp.engine.results import Results
 from streamcp.errors import Refused, Stopped
-from streamcp.records.record import SPLIT_LABEL
+from streamcp.records.record import BATCH_RECORDS, SPLIT_LABEL, batch_from
 from streamcp.replays.log import Log
 from streamcp.settings import Settings
 from streamcp.summary.summary import Summary
 
-Outputs = list[Output] | Columns
-FEWEST, SINGLY, BULK, KEYED_BULK = 16, 256, 4096, 8192  # records in a batch
+FEWEST = 16  # records in a batch
+LOOK_EVERY = 256  # records, for what their fields were taken for
 
 
 class Replay(Protocol):
@@ -24,7 +22,7 @@ class Replay(Protocol):
     @property
     def share_done(self) -> float: ...
 
-    def outputs(self, summary: Summary) -> Iterator[Outputs]:
+    def outputs(self, summary: Summary) -> Iterator[Results]:
         """Also keeps the summary's `records` and `counters`."""
 
 
@@ -41,13 +39,12 @@ class LogReplay:
     def share_done(self) -> float:
         return self._log.share_read
 
-    def outputs(self, summary: Summary) -> Iterator[Outputs]:
-        remaining, in_bulk = iter(self._log), self.engine.takes_columns
-        largest = SINGLY if not in_bulk else KEYED_BULK if summary.settings.fields.key else BULK
+    def outputs(self, summary: Summary) -> Iterator[Results]:
+        remaining = iter(self._log)
         # The report reads the monitors between batches, so a short log gets short ones.
-        while batch := list(islice(remaining, min(max(FEWEST, summary.records // 64), largest))):
-            for start in range(0, len(batch), SINGLY):
-                summary.understanding.look_at(batch[start : start + SINGLY])
+        while batch := batch_from(remaining, min(max(FEWEST, summary.records // 64), BATCH_RECORDS)):
+            for start in range(0, len(batch), LOOK_EVERY):
+                summary.understanding.look_at(batch[start : start + LOOK_EVERY])
             # A row that was split in two is still one record to its owner.
             summary.records += len(batch) - list(map(attrgetter("source"), batch)).count(SPLIT_LABEL)
             yield self.engine.handle_many(batch)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from streamcp.engine.columns import Columns
-from streamcp.engine.events import CHANNELS, OUTCOMES, PREDICTIONS, Output, encode_lines
+from streamcp.engine.events import CHANNELS, encode_lines
+from streamcp.engine.results import Results
 from streamcp.errors import Refused, Stopped
 from streamcp.summary.summary import Summary
 
@@ -46,7 +46,7 @@ def claimed(out: Path, overwrite: bool) -> Iterator[None]:
 
 
 def write_results(
-    batches: Iterable[list[Output] | Columns],
+    batches: Iterable[Results],
     summary: Summary,
     out: Path,
     extras: Mapping[str, Callable[[], bytes]],
@@ -57,18 +57,10 @@ def write_results(
     """
     with _staged(out) as scratch, ExitStack() as stack:
         files = [stack.enter_context((scratch / f"{channel}.jsonl").open("wb")) for channel in CHANNELS]
-        for outputs in batches:
-            if isinstance(outputs, Columns):
-                summary.add_columns(outputs)
-                files[PREDICTIONS].write(outputs.predictions())
-                files[OUTCOMES].write(outputs.outcomes())
-                outputs = outputs.alerts
-            summary.add(outputs)
-            events: list[list[object]] = [[] for _ in CHANNELS]
-            for output in outputs:
-                events[output.channel].append(output.event)
-            for file, some in zip(files, events, strict=True):
-                file.write(encode_lines(some))
+        for results in batches:
+            summary.add(results)
+            for file, events in zip(files, results.channels, strict=True):
+                file.write(encode_lines(events))
         (scratch / "summary.json").write_bytes(summary.to_json())
         for name, content in extras.items():
             (scratch / name).write_bytes(content())

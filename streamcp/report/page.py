@@ -28,7 +28,6 @@ _CHART_BYTES, _TABLE_BYTES = 3_000_000, 1_200_000
 
 
 def render(collector: Collector, summary: Summary, source: str) -> bytes:
-    collector.flush()
     figures, settings = summary.figures(), summary.settings
     standings = worst_first(collector, figures)
     drawable = [standing.key for standing in standings if standing.key in collector.keys][:MOST_CHARTED]

@@ -1,12 +1,13 @@
 """Counts of two classes by the probability issued, in constant memory. They make `binary` in summary.json."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from math import log, log1p
 from typing import Any
 
 import numpy as np
 
-from streamcp.conformal import Outcome
+from streamcp.conformal import Prediction
 from streamcp.records.two_classes import TwoClasses
 from streamcp.settings import Settings
 from streamcp.summary.binned import COSTS, Binned
@@ -31,20 +32,23 @@ class BinaryTotals:
         self._names: set[str] = set()
         self._positive: str | None = None
 
-    def add(self, outcome: Outcome) -> None:
-        prediction, names = outcome.prediction, self._names
-        if prediction is None or len(names) > 2:
-            return
+    def add(self, predictions: Sequence[Prediction[Any]], labels: list[str]) -> None:
+        for prediction, y in zip(predictions, labels, strict=True):
+            if len(self._names) > 2:
+                return
+            self._add(prediction, y)
+
+    def _add(self, prediction: Prediction[Any], y: str) -> None:
         if type(prediction.point) is not bool:
-            names.update(prediction.classes, (outcome.y,))
-        chance, label = self._sides.chance(prediction), self._sides.is_positive(outcome.y)
+            self._names.update(prediction.classes, (y,))
+        chance, label = self._sides.chance(prediction), self._sides.is_positive(y)
         if chance is None:
             if self._named or len(prediction.classes) != 2:
                 return
             # Nothing says which class is positive, so the later name is.
-            chance, label = prediction.class_probabilities[1], outcome.y == prediction.classes[1]
+            chance, label = prediction.class_probabilities[1], y == prediction.classes[1]
         if label:
-            self._positive = outcome.y
+            self._positive = y
         self._counts[label][bisect_right(self._edges, chance)] += 1
         self._square_loss += (label - chance) ** 2
         kept = min(max(chance, CLIP), 1 - CLIP)

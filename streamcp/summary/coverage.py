@@ -1,85 +1,111 @@
-"""Running totals of how regions fared. They take constant memory."""
+"""Running totals of how regions fared, in a row of sums for each key.
 
+One kernel adds score rows to them in order, so that the last digits of a total do not depend on batches. A
+level counts from when it has warmed up. Its sizes and distances are over bounded regions.
+"""
+
+import math
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from streamcp.conformal import Outcome
-from streamcp.conformal.compiled import Array
-from streamcp.engine.columns import Columns
+from streamcp.conformal import score_row
+from streamcp.conformal.compiled import Array, grown, kernel
+from streamcp.engine.results import Results
+
+PREDICTIONS, LABELLED, SCORED, FIRST_LEVEL = range(4)
+WARM, MISSES, UNBOUNDED, SIZE, DISTANCE = range(5)
+PER_LEVEL = 5
 
 
-class Level(Struct, gc=False):
-    """Totals at one ε. Sizes and scores are over bounded regions."""
+@kernel
+def _add(sums: Array, keys: Array, scores: Array) -> None:
+    for outcome, key in enumerate(keys):
+        row, is_scored = scores[outcome], False
+        for level in range(int(row[score_row.LEVELS])):
+            own, at = (
+                sums[key, FIRST_LEVEL + PER_LEVEL * level :],
+                score_row.HEAD + score_row.PER_LEVEL * level,
+            )
+            size = row[at + score_row.SIZE]
+            if not math.isnan(size):
+                is_scored = True
+                own[WARM] += 1
+                own[MISSES] += int(row[score_row.MISSED]) >> level & 1
+                own[UNBOUNDED] += size == math.inf
+                own[SIZE] += size if size < math.inf else 0.0
+                own[DISTANCE] += row[at + score_row.DISTANCE]
+        sums[key, LABELLED] += 1
+        sums[key, SCORED] += is_scored
 
-    epsilon: float
-    scored: int = 0
-    """Each level counts from when it has warmed up."""
-    misses: int = 0
-    unbounded: int = 0
-    size: float = 0.0
-    distance: float = 0.0
-    """From each missed label to its region, summed."""
+
+class KeyNumbers(dict[str | None, int]):
+    """Numbers keys from 0, as they are first looked up."""
+
+    def __init__(self, by_key: bool) -> None:
+        self._by_key = by_key
+
+    def __missing__(self, key: str | None) -> int:
+        return self.setdefault(key, len(self))
+
+    def of(self, events: Sequence[Any]) -> Array:
+        if not self._by_key:
+            return np.full(len(events), self[None] if events else 0)
+        return np.fromiter(map(self.__getitem__, map(attrgetter("key"), events)), np.int64, len(events))
 
 
 class CoverageTotals:
+    def __init__(self, epsilons: tuple[float, ...], by_key: bool) -> None:
+        self._epsilons = epsilons
+        self._keys = KeyNumbers(by_key)
+        self._sums = np.zeros((1, FIRST_LEVEL + PER_LEVEL * len(epsilons)))
+
+    def add(self, results: Results) -> None:
+        predicted, labelled = self._keys.of(results.predictions), self._keys.of(results.outcomes)
+        if len(self._keys) > len(self._sums):
+            self._sums = grown(self._sums, 2 * len(self._keys), self._sums.shape[1])
+        np.add.at(self._sums[:, PREDICTIONS], predicted, 1.0)
+        if results.outcomes:
+            _add(self._sums, labelled, results.scores())
+
+    def total(self) -> "Coverage":
+        in_order = self._sums[[self._keys[key] for key in self._sorted_keys()] or [0]]
+        return Coverage(self._epsilons, np.cumsum(in_order, axis=0)[-1].tolist())
+
+    def by_key(self) -> list[tuple[str | None, "Coverage"]]:
+        return [
+            (key, Coverage(self._epsilons, self._sums[self._keys[key]].tolist()))
+            for key in self._sorted_keys()
+        ]
+
+    def _sorted_keys(self) -> list[str | None]:
+        return sorted(self._keys, key=lambda key: key or "")
+
+
+class Level(Struct, gc=False):
+    epsilon: float
+    scored: int
+    misses: int
+    unbounded: int
+    size: float
+    distance: float
+    """From each missed label to its region, summed."""
+
+
+class Coverage:
+    """One row of sums."""
+
     __slots__ = ("labelled", "levels", "predictions", "scored")
 
-    def __init__(self, epsilons: tuple[float, ...]) -> None:
-        self.predictions = self.labelled = self.scored = 0
-        self.levels = [Level(epsilon) for epsilon in epsilons]
-
-    def add(self, outcome: Outcome, classifies: bool) -> None:
-        self.labelled += 1
-        regions = outcome.warm_regions
-        if outcome.prediction is None or (outcome.warming_up and not any(regions)):
-            return
-        self.scored += 1
-        for level, region in zip(self.levels, regions, strict=True):
-            if region is None:
-                continue
-            level.scored += 1
-            if region.unbounded:
-                level.unbounded += 1
-            elif classifies:
-                level.size += len(region.labels)
-            else:
-                for lower, upper in region.intervals:
-                    level.size += upper - lower
-            if level.epsilon in outcome.missed:
-                level.misses += 1
-                if not classifies and not region.unbounded:
-                    # An empty region counts as its point prediction.
-                    ends = [end for ends in region.intervals for end in ends] or [outcome.prediction.point]
-                    level.distance += min(abs(outcome.y - end) for end in ends)
-
-    def add_columns(self, columns: Columns, rows: Array) -> None:
-        warm = np.isfinite(columns.upper[rows])
-        self.predictions += len(rows)
-        self.labelled += len(rows)
-        self.scored += int(warm.any(axis=1).sum())
-        for at, level in enumerate(self.levels):
-            scored = rows[warm[:, at]]
-            y, lower, upper = columns.labels[scored], columns.lower[scored, at], columns.upper[scored, at]
-            missed = columns.missed[scored, at]
-            level.scored += len(scored)
-            level.misses += int(missed.sum())
-            distances = np.minimum(np.abs(y - lower), np.abs(y - upper))[missed]
-            # Summed in order, so that the last digits are those of `add`.
-            level.size = float(np.cumsum(np.append(level.size, upper - lower))[-1])
-            level.distance = float(np.cumsum(np.append(level.distance, distances))[-1])
-
-    def absorb(self, other: "CoverageTotals") -> None:
-        self.predictions += other.predictions
-        self.labelled += other.labelled
-        self.scored += other.scored
-        for level, more in zip(self.levels, other.levels, strict=True):
-            level.scored += more.scored
-            level.misses += more.misses
-            level.unbounded += more.unbounded
-            level.size += more.size
-            level.distance += more.distance
+    def __init__(self, epsilons: tuple[float, ...], sums: list[float]) -> None:
+        self.predictions, self.labelled, self.scored = map(int, sums[:FIRST_LEVEL])
+        self.levels = [
+            Level(epsilon, *map(int, sums[at : at + SIZE]), *sums[at + SIZE : at + PER_LEVEL])
+            for epsilon, at in zip(epsilons, range(FIRST_LEVEL, len(sums), PER_LEVEL), strict=True)
+        ]
 
     def figures(self, classifies: bool) -> list[dict[str, Any]]:
         """The `levels` of summary.json."""

@@ -1,14 +1,18 @@
 """Which of a replay's predictions got labels, from a sample over all keys together."""
 
 from collections import Counter
-from itertools import groupby
+from itertools import compress, groupby
 from random import Random
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from streamcp.monitors.unjudged import Traits, selection_effect
+from streamcp.conformal import Prediction
+from streamcp.conformal.compiled import Array
+from streamcp.engine.events import OUTCOMES, PREDICTIONS, OutcomeEvent
+from streamcp.engine.results import Results
+from streamcp.monitors.unjudged import Traits, selection_effect, traits_of
 
 MOST_SAMPLED = 8000
 MOST_CLASSES = 1000
@@ -39,28 +43,43 @@ class Labelling:
     def __init__(self) -> None:
         self.classes: Counter[str] = Counter()
         self.predictions = 0
-        self.next_pick = 0
-        """The number, among all predictions, of the next one for `pick`."""
         self.sample: dict[tuple[str | None, int], Pick] = {}
+        self._next_pick = 0  # its number among all predictions
         self._longest_delay = 0
         self._stride = 1
         self._random = Random(0)
 
-    def pick(self, key: str | None, seq: int, category: Any, traits: Traits, labelled: bool) -> None:
-        self.sample[key, seq] = Pick(self.next_pick, (key, category), traits, labelled)
+    def add(self, results: Results, classifies: bool) -> None:
+        order, first, done = np.frombuffer(bytes(results.order), np.uint8), self.predictions, 0
+        issued_before = first + np.cumsum(order == PREDICTIONS)[order == OUTCOMES]  # each outcome
+        self.predictions += len(results.predictions)
+        while self._next_pick < self.predictions:
+            if len(self.sample) >= MOST_SAMPLED:  # it is about to be thinned
+                earlier = int(np.searchsorted(issued_before, self._next_pick, side="right"))
+                self._label(results.outcomes[done:earlier], issued_before[done:earlier])
+                done = earlier
+            self._pick(
+                results.predictions[self._next_pick - first].key, results.issued[self._next_pick - first]
+            )
+        self._label(results.outcomes[done:], issued_before[done:])
+        for name, count in Counter([event.y for event in results.outcomes] if classifies else ()).items():
+            if len(self.classes) < MOST_CLASSES or name in self.classes:
+                self.classes[name] += count
+
+    def _pick(self, key: str | None, issued: Prediction[Any]) -> None:
+        self.sample[key, issued.seq] = Pick(self._next_pick, (key, issued.category), traits_of(issued), False)
         if len(self.sample) > MOST_SAMPLED:
             self.sample = {at: seen for at, seen in self.sample.items() if self._random.random() < 0.5}
             self._stride *= 2
         # Uneven steps, since a stream's own periods would line up with even ones.
-        self.next_pick += self._random.randint(1, 2 * self._stride - 1)
+        self._next_pick += self._random.randint(1, 2 * self._stride - 1)
 
-    def label(self, pick: Pick) -> None:
-        pick.labelled = True
-        self._longest_delay = max(self._longest_delay, self.predictions - 1 - pick.number)
-
-    def count_class(self, name: str) -> None:
-        if len(self.classes) < MOST_CLASSES or name in self.classes:
-            self.classes[name] += 1
+    def _label(self, outcomes: list[OutcomeEvent], issued_before: Array) -> None:
+        picks = [self.sample.get((event.key, event.seq)) for event in outcomes]
+        for pick, issued in zip(filter(None, picks), compress(issued_before.tolist(), picks), strict=True):
+            if pick.number < issued:  # or it is of a key that has since started afresh
+                pick.labelled = True
+                self._longest_delay = max(self._longest_delay, issued - 1 - pick.number)
 
     def unlabelled(self) -> Unlabelled:
         due = [pick for pick in self.sample.values() if pick.number < self.predictions - self._longest_delay]

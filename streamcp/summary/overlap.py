@@ -1,14 +1,22 @@
 """Noticing errors that overlap in time, which monitors take for change unless `monitor.stride` thins them."""
 
 from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from streamcp.conformal import score_row
 from streamcp.conformal.compiled import Array
+from streamcp.engine.results import Results
+from streamcp.settings import Settings
 
 BLOCK = 1024
 LONGEST = BLOCK // 4
 FEWEST = 200
+MOST_MEASURED = 1000  # monitors: each takes up to 10 kB, and this many are enough for a hint
 STRONG, FADED = 0.5, 0.05
 
 
@@ -21,18 +29,12 @@ class Overlap:
         self._block = array("d")
         self._sums: Array | None = None
 
-    def add(self, error: float) -> None:
-        self._block.append(error)
-        if len(self._block) == BLOCK:
+    def add(self, errors: Iterable[float]) -> None:
+        block = self._block
+        block.extend(errors)
+        while len(block) >= BLOCK:
             self._sums = self._with_block()
-            del self._block[:]
-
-    def add_all(self, errors: Array) -> None:
-        while len(errors):
-            room = BLOCK - len(self._block)
-            self._block.frombytes(errors[:room][:-1].tobytes())
-            self.add(errors[:room][-1])
-            errors = errors[room:]
+            del block[:BLOCK]
 
     def suggestion(self) -> tuple[int, float] | None:
         """If neighbours are strongly correlated: the lag at which that has faded, and their correlation."""
@@ -43,7 +45,7 @@ class Overlap:
         return int(faded[0]) if len(faded) else LONGEST, float(sums[1] / sums[0])
 
     def _with_block(self) -> Array:
-        errors = np.array(self._block)
+        errors = np.array(self._block[:BLOCK])
         order = np.argsort(errors)
         ordered, ranks = errors[order], np.empty(len(errors))
         # Ties share their mean rank.
@@ -54,3 +56,35 @@ class Overlap:
         spectrum = np.fft.rfft(ranks, BLOCK + LONGEST)
         sums: Array = np.fft.irfft(spectrum.real**2 + spectrum.imag**2)[:LONGEST].copy()
         return sums if self._sums is None else sums + self._sums
+
+
+class Overlaps:
+    """Each key and Mondrian category has its own monitor, which sees only its own errors."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._column = score_row.ERROR if settings.classifies else score_row.RESIDUAL
+        self._is_split = bool(settings.fields.key or settings.conformal.mondrian)
+        self._of: dict[tuple[str | None, Any], Overlap] = {}
+
+    def add(self, results: Results) -> None:
+        scores = results.scores()
+        is_warm = scores[:, score_row.WARMING_UP] == 0
+        errors, grouped = scores[is_warm, self._column].tolist(), defaultdict(list)
+        if self._is_split:
+            monitors = zip([event.key for event in results.outcomes], results.categories, strict=True)
+            for monitor, error in zip(compress(monitors, is_warm.tolist()), errors, strict=True):
+                grouped[monitor].append(error)
+        else:
+            grouped[None, None] = errors
+        for monitor, own in grouped.items():
+            if monitor in self._of or len(self._of) < MOST_MEASURED:
+                (self._of.get(monitor) or self._of.setdefault(monitor, Overlap())).add(own)
+
+    def stride_hint(self) -> dict[str, Any] | None:
+        """One stride serves all keys, so the key that needs the longest decides."""
+        found = [(hint, key) for (key, _), errors in self._of.items() if (hint := errors.suggestion())]
+        if not found:
+            return None
+        (stride, correlation), key = max(found, key=lambda item: (item[0], item[1] or ""))
+        keys = len({key for _, key in found})
+        return {"stride": stride, "key": key, "autocorrelation": round(correlation, 3), "keys": keys}

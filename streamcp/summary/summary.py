@@ -1,7 +1,6 @@
 """What a run came to. docs/logs.md describes summary.json."""
 
-import operator
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -10,21 +9,18 @@ import msgspec
 
 from streamcp.conformal.classes import MOST_DOUBTS
 from streamcp.engine import Engine
-from streamcp.engine.columns import Columns
-from streamcp.engine.events import OUTCOMES, PREDICTIONS, Output, Rejection
+from streamcp.engine.events import Rejection
+from streamcp.engine.results import Results
 from streamcp.monitors.alerts import SEVERITIES, Alert
 from streamcp.monitors.detectors.inputs import unwatched_message
-from streamcp.monitors.unjudged import material_share, traits_of
+from streamcp.monitors.unjudged import material_share
 from streamcp.settings import Settings
 from streamcp.summary.binary import BinaryTotals
 from streamcp.summary.coverage import CoverageTotals
 from streamcp.summary.labelling import Labelling
-from streamcp.summary.overlap import Overlap
+from streamcp.summary.overlap import Overlaps
 from streamcp.summary.understanding import Understanding
 from streamcp.summary.verdict import Blindness, judge
-
-MOST_OVERLAPS = 1000  # each takes up to 10 kB, and this many are enough for a hint
-
 
 # More rows than this, and than this share, with one id and other values show that the field is no event's id.
 REUSED_IDS, REUSED_SHARE = 10, 0.01
@@ -49,77 +45,43 @@ class Summary:
         self._unwatched: set[str] = set()
         self._unmatched = self._steps_back = 0
         self._times: dict[str | None, datetime] = {}
-        self._keys: dict[str | None, CoverageTotals] = defaultdict(
-            lambda: CoverageTotals(settings.conformal.levels)
-        )
-        self._overlaps: dict[tuple[str | None, Any], Overlap] = defaultdict(Overlap)
+        self._coverage = CoverageTotals(settings.conformal.levels, by_key=bool(settings.fields.key))
+        self._overlaps = Overlaps(settings)
         self._binary = BinaryTotals(settings) if settings.classifies and not settings.exact else None
 
-    def add(self, outputs: list[Output]) -> None:
-        keys, classifies = self._keys, self.settings.classifies
-        labelling = self._labelling
-        unthinned = self.settings.monitor.stride == 1
-        for output in outputs:
-            event: Any = output.event
-            if output.channel == PREDICTIONS:
-                keys[event.key].predictions += 1
-                if labelling.predictions == labelling.next_pick and (issued := output.prediction):
-                    labelling.pick(event.key, event.seq, issued.category, traits_of(issued), labelled=False)
-                labelling.predictions += 1
-                if event.time:
-                    self._steps_back += event.time < self._times.get(event.key, event.time)
-                    self._times[event.key] = event.time
-            elif output.channel == OUTCOMES and (outcome := output.outcome) is not None:
-                keys[event.key].add(outcome, classifies)
-                if picked := labelling.sample.get((event.key, event.seq)):
-                    labelling.label(picked)
-                if classifies:
-                    labelling.count_class(outcome.y)
-                if self._binary:
-                    self._binary.add(outcome)
-                if (
-                    unthinned
-                    and not outcome.warming_up
-                    and self._measures_overlap(event.key, outcome.category)
-                ):
-                    error = outcome.error if outcome.residual is None else outcome.residual
-                    # Each category has its own monitor, which sees only its own errors.
-                    self._overlaps[event.key, outcome.category].add(outcome.score if error is None else error)
-            elif isinstance(event, Rejection):
-                self.rejections[event.reason] += 1
-                self.first_rejections.setdefault(event.reason, event)
-                if output.loss:
-                    self.losses[output.loss] += 1
-            elif event.status == "firing":
-                self.incidents[event.kind] += 1
-                first = self.first_alerts.setdefault(event.kind, event)
-                if SEVERITIES.index(event.severity) > SEVERITIES.index(first.severity):  # as `bias` can be
-                    self.first_alerts[event.kind] = event
-                self._open[event.incident] = event.kind
-            else:
-                self._open.pop(event.incident, None)
+    def add(self, results: Results) -> None:
+        self._coverage.add(results)
+        self._labelling.add(results, self.settings.classifies)
+        if self.settings.fields.time:
+            self._count_steps_back(results)
+        if self._binary:
+            self._binary.add(results.settled, [event.y for event in results.outcomes])
+        if results.outcomes and self.settings.monitor.stride == 1:
+            self._overlaps.add(results)
+        self.losses.update(results.losses)
+        for rejection in results.rejected:
+            self.rejections[rejection.reason] += 1
+            self.first_rejections.setdefault(rejection.reason, rejection)
+        for alert in results.alerts:
+            self._add_alert(alert)
 
-    def add_columns(self, columns: Columns) -> None:
-        """All but their alerts, which are outputs like any other."""
-        residuals = columns.labels - columns.points
-        labelling = self._labelling
-        while (row := labelling.next_pick - labelling.predictions) < len(columns.ids):
-            labelling.pick(
-                columns.keys[row], int(columns.seqs[row]), None, (columns.points[row], 0.0), labelled=True
-            )
-        labelling.predictions += len(columns.ids)
-        for key, rows in columns.rows.items():
-            self._keys[key].add_columns(columns, rows)
-            if len(errors := residuals[rows[~columns.warming_up[rows]]]) and self._measures_overlap(
-                key, None
-            ):
-                self._overlaps[key, None].add_all(errors)
-            if columns.times and (times := list(filter(None, map(columns.times.__getitem__, rows.tolist())))):
-                self._steps_back += sum(map(operator.lt, times, [self._times.get(key, times[0]), *times]))
-                self._times[key] = times[-1]
+    def _count_steps_back(self, results: Results) -> None:
+        latest = self._times
+        for event in results.predictions:
+            if time := event.time:
+                if time < latest.get(event.key, time):
+                    self._steps_back += 1
+                latest[event.key] = time
 
-    def _measures_overlap(self, key: str | None, category: Any) -> bool:
-        return len(self._overlaps) < MOST_OVERLAPS or (key, category) in self._overlaps
+    def _add_alert(self, alert: Alert) -> None:
+        if alert.status == "resolved":
+            self._open.pop(alert.incident, None)
+            return
+        self.incidents[alert.kind] += 1
+        first = self.first_alerts.setdefault(alert.kind, alert)
+        if SEVERITIES.index(alert.severity) > SEVERITIES.index(first.severity):  # as `bias` can be
+            self.first_alerts[alert.kind] = alert
+        self._open[alert.incident] = alert.kind
 
     def take_stock(self, engine: Engine) -> None:
         """At the end, for what outputs do not show."""
@@ -134,10 +96,7 @@ class Summary:
         return any(alert.severity in grave for alert in self.first_alerts.values())
 
     def figures(self) -> dict[str, Any]:
-        classifies, total = self.settings.classifies, CoverageTotals(self.settings.conformal.levels)
-        keys = sorted(self._keys.items(), key=lambda item: item[0] or "")
-        for _, tally in keys:
-            total.absorb(tally)
+        classifies, total = self.settings.classifies, self._coverage.total()
         figures = {
             "records": self.records,
             "predictions": total.predictions,
@@ -152,7 +111,7 @@ class Summary:
             "counters": dict(sorted(self.counters.items())),
             "fields": self.understanding.fields(),
             "warnings": self._warnings(),
-            "stride_hint": self._stride_hint(),
+            "stride_hint": self._overlaps.stride_hint(),
             "binary": self._binary.figures() if self._binary else None,
             "keys": [
                 {
@@ -162,7 +121,7 @@ class Summary:
                     "scored": tally.scored,
                     "levels": tally.figures(classifies),
                 }
-                for key, tally in (keys if self.settings.fields.key else [])
+                for key, tally in (self._coverage.by_key() if self.settings.fields.key else [])
             ],
         }
         return judge(figures, self._blindness(), self.first_alerts, set(self._open.values())) | figures
@@ -217,15 +176,6 @@ class Summary:
             *[backwards] * bool(self._steps_back),
             *[mixed_up] * (epsilon > 0.5),
         ]
-
-    def _stride_hint(self) -> dict[str, Any] | None:
-        """One stride serves all keys, so the key that needs the longest decides."""
-        found = [(hint, key) for (key, _), errors in self._overlaps.items() if (hint := errors.suggestion())]
-        if not found:
-            return None
-        (stride, correlation), key = max(found, key=lambda item: (item[0], item[1] or ""))
-        keys = len({key for _, key in found})
-        return {"stride": stride, "key": key, "autocorrelation": round(correlation, 3), "keys": keys}
 
     def to_json(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self.figures()), indent=2) + b"\n"

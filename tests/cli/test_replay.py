@@ -151,7 +151,7 @@ def test_a_row_with_a_late_label_is_rejected_once(replay):
 
 
 def test_overlap_is_measured_for_the_first_keys_only(replay, monkeypatch):
-    monkeypatch.setattr("streamcp.summary.summary.MOST_OVERLAPS", 2)
+    monkeypatch.setattr("streamcp.summary.overlap.MOST_MEASURED", 2)
     Path("log").write_text("k,p,y\n" + "".join(f"{row % 3},0,{row}\n" for row in range(900)))
     assert (
         replay("log", "--target", "y", "--prediction", "p", "--key", "k").summary["stride_hint"]["keys"] == 2

@@ -88,6 +88,6 @@ class Brokerless:
             lane = self.lanes[name]
             lane.take(Message(lane.next, 0, None, value))
             queue += [(names[topic], value) for topic, _, _, value, _ in lane.messages() if topic in names]
-            outputs += lane.outputs
+            outputs += [output for results in lane.results for output in results.outputs()]
             lane.mark_committed()
         return outputs

@@ -16,10 +16,10 @@ from streamcp import __version__
 from streamcp.engine import Engine, Settings
 from streamcp.engine.controls import BY_ID, KEYS
 from streamcp.engine.labels.pending_store import BLOCK, COMPRESS_FROM
+from streamcp.engine.router import Router
 from streamcp.engine.state.snapshot import RIVER
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Partition
-from streamcp.kafka.intake.router import Router
 from streamcp.kafka.state import stored
 from streamcp.kafka.state.stored import Change, Cursor, LaneCursor
 from streamcp.settings.changes import shape_of, tuning_of
@@ -123,7 +123,7 @@ def write_exact(path, settings):
 
 def log_batches(settings, rows):
     router = Router(settings)
-    routed = [pair for record in driving.records(rows) for pair in router.route(record)]
+    routed = [pair for route in router.route(driving.records(rows)) for pair in route]
     entries = [(Partition(lane, 0), wire.Entry.of(record)) for lane, record in routed]
     return [(lane, value) for lane, _, _, value, _ in wire.batches(tuning_of(settings), entries)]
 

@@ -125,6 +125,6 @@ def test_a_cache_that_cannot_be_written_costs_nothing(monkeypatch):
 
 
 def test_a_fault_in_our_own_model_is_not_the_records(monkeypatch):
-    monkeypatch.setattr(linear.LinearRegressor, "predict_one", full_disk)
+    monkeypatch.setattr(linear.LinearRegressor, "predict", full_disk)
     with pytest.raises(OSError, match="No space"):
         Pipeline().send({"x": 1, "y": 1})

@@ -33,9 +33,8 @@ def cuts(scenario, count):
 
 
 def handled(streams, record):
-    out = []
-    streams.handle(record, out)
-    return [output.to_json() for output in out]
+    streams.take(*streams.read([record]))
+    return [output.to_json() for output in streams.results().outputs()]
 
 
 @every_scenario

@@ -78,7 +78,8 @@ def test_an_absent_part_starts_fresh_and_the_rest_stays(pipeline):
 
 def test_a_pickle_signed_with_another_secret_is_not_loaded():
     saver, loader = (Keys(Context(settings(model=MEAN), secret)) for secret in (b"one", b"two"))
-    saver.handle(Record("0", {"y": 1}), [])
+    saver.take(*saver.read([Record("0", {"y": 1})]))
+    saver.results()
     with pytest.raises(Stopped, match="STREAMCP_STATE_KEY"):
         loader.load(*saver.save_all()[0])
 

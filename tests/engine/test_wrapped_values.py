@@ -4,16 +4,13 @@ import base64
 import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from random import Random
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamcp.engine import Engine, Record
-from streamcp.engine.events import PREDICTIONS
-from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL
-from tests.engine.driving import MODELS, Pipeline, lines, settings
+from tests.engine.driving import Pipeline, lines, settings
 
 ROWS = [{"id": f"r{n}", "x": n % 7 + 0.25, "y": n % 5 + 0.5} for n in range(30)]
 
@@ -184,34 +181,17 @@ def test_a_tree_survives_a_feature_that_changes_type(first, rest):
     )
 
 
+def features_after(engine, row):
+    engine.handle(Record("0", row))
+    return sorted(name for name, _ in engine.keys.feature_types())
+
+
 def test_one_record_of_stray_fields_leaves_room_for_real_ones():
     engine = Engine(settings())
     rows = [{"x": 1}, {"x": 1} | {f"stray{n}": n for n in range(4999)}, {"x": 1, "new": 2}]
-    outputs = [
-        output for row in rows for output in engine.handle(Record("0", row)) if output.channel == PREDICTIONS
-    ]
-    assert [list(output.prediction.x) for output in outputs] == [["x"], ["x"], ["new", "x"]]
+    assert [features_after(engine, row) for row in rows] == [["x"], ["x"], ["new", "x"]]
 
 
 def test_a_wide_stream_is_believed_from_its_second_record():
     engine, row = Engine(settings()), {f"f{n}": n for n in range(3000)}
-    assert [len(engine.handle(Record("0", row))[0].prediction.x) for _ in range(3)] == [0, 3000, 3000]
-
-
-def test_a_model_that_changes_its_features_hides_no_drift():
-    rng, pipeline = Random(0), Pipeline(model={"kind": f"{MODELS}:Forgetful"})
-    pipeline.send(*({"x": rng.gauss(9 * (n > 300), 1), "y": rng.random()} for n in range(400)))
-    assert pipeline.alerts_of("input_drift")
-
-
-def test_row_numbers_that_start_again_take_no_other_rows_label():
-    engine = Engine(settings({"prediction": "p"}))
-    halves = [
-        ("0", {"p": 1}, SPLIT_EXAMPLE),
-        ("1", {"p": "oops"}, SPLIT_EXAMPLE),
-        ("1", {"y": 10}, SPLIT_LABEL),
-    ]
-    halves += [("0", {"p": 2}, SPLIT_EXAMPLE), ("1", {"p": 3}, SPLIT_EXAMPLE)]
-    halves += [("0", {"y": 2}, SPLIT_LABEL), ("1", {"y": 3}, SPLIT_LABEL)]
-    events = map(json.loads, lines(engine, [Record(at, row, source=source) for at, row, source in halves]))
-    assert [event["score"] for event in events if "score" in event] == [0, 0]
+    assert [len(features_after(engine, row)) for _ in range(3)] == [0, 3000, 3000]

@@ -140,7 +140,8 @@ def times(*values, **log):
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}, "log": log})
     rows = [Record(str(at), {"t": value}) for at, value in enumerate(values)]
     read = [
-        None if row.problem else Reader(settings).read(row).time for row in LogTimes(settings).rewritten(rows)
+        None if row.problem else Reader(settings).read([row])[0].time
+        for row in LogTimes(settings).rewritten(rows)
     ]
     return [time and time.isoformat().removesuffix("+00:00").removesuffix("T00:00:00") for time in read]
 

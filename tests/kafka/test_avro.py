@@ -5,10 +5,10 @@ import uuid
 
 import pytest
 
-from streamcp.engine.features import FeatureTypes
+from streamcp.engine.feature_types import FeatureTypes
 from streamcp.errors import Unusable
 from streamcp.kafka.intake.decoding import Decoder
-from streamcp.records.reader import Reader
+from streamcp.records.reader import Reader, Unread
 from streamcp.settings import Settings
 from tests.kafka.test_formats import DECIMAL, avro, decode, record
 from tests.support.registry import StandInRegistry
@@ -110,7 +110,10 @@ def test_a_value_that_cannot_be_converted_costs_the_record_only_as_target_or_tim
     def reading(**fields):
         taken, settings = take_in(record("R", odd=schema, y="double"), {"odd": written, "y": 2}, **fields)
         reader = Reader(settings)
-        FeatureTypes({"odd": 2}).read(found := reader.read(taken), reader.values, settings.limits.features)
+        (found,) = reader.read([taken])
+        if isinstance(found, Unread):
+            raise found.error
+        FeatureTypes({"odd": 2}).weigh(found, reader.values, settings.limits.features)
         return found
 
     assert reading().y == 2

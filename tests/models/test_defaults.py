@@ -1,7 +1,5 @@
 """The default models on data that ruins a plain river pipeline."""
 
-import copy
-
 import msgspec
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from numpy.random import default_rng
 
 from streamcp.engine.predictors.linear import LinearClassifier, LinearRegressor
 from streamcp.engine.predictors.tree import TreeClassifier, TreeRegressor
+from streamcp.features import Features
 
 REGRESSORS, CLASSIFIERS = (LinearRegressor, TreeRegressor), (LinearClassifier, TreeClassifier)
 EVENTS = 1500
@@ -26,8 +25,8 @@ def examples(make):
 
 def predict(model, x):
     if isinstance(model, REGRESSORS):
-        return model.predict_one(x)
-    chances = model.predict_proba_one(x)
+        return model.predict(Features.of(x))
+    chances = model.predict(Features.of(x))
     return max(chances, key=chances.get, default=None)
 
 
@@ -36,7 +35,7 @@ def assert_learns(make, stream):
     for x, y in stream:
         guess = predict(model, x)
         losses.append(abs(guess - y) if make in REGRESSORS else guess != y)
-        model.learn_one(x, y)
+        model.learn(Features.of(x), y)
     # Ignoring the features loses about 1,800, or half of the classes.
     assert np.mean(losses[-500:]) < (400 if make in REGRESSORS else 0.15)
 
@@ -74,23 +73,22 @@ def test_a_wild_value_after_a_constant_start(make, at):
 def test_predicting_changes_nothing_and_state_restores(make):
     stream, model, twin = examples(make), make(), make()
     for x, y in stream[:300]:
-        model.learn_one(x, y)
-    state = msgspec.msgpack.encode(model.state())
+        model.learn(Features.of(x), y)
+    state = msgspec.msgpack.encode(model.parts(None))
     predict(model, {"unknown": 1.0, "shop": "west"})
-    assert msgspec.msgpack.encode(model.state()) == state
-    twin.restore(msgspec.msgpack.decode(state))
-    twin.inner = copy.deepcopy(model.inner)
+    assert msgspec.msgpack.encode(model.parts(None)) == state
+    twin.load(msgspec.msgpack.decode(state), None)
     for x, y in stream[300:400]:
         assert predict(twin, x) == predict(model, x)
-        twin.learn_one(x, y)
-        model.learn_one(x, y)
+        twin.learn(Features.of(x), y)
+        model.learn(Features.of(x), y)
 
 
 def test_categories_are_bounded():
     model = LinearRegressor(most_categories=5)
     for number in range(50):
-        model.learn_one({"id": str(number)}, 1.0)
-    assert len(model.state()["rows"]) == 5
+        model.learn(Features.of({"id": str(number)}), 1.0)
+    assert len(model.parts(None)["model"]["rows"]) == 5
 
 
 @pytest.mark.parametrize("make", REGRESSORS + CLASSIFIERS)

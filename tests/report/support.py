@@ -6,8 +6,10 @@ import re
 from streamcp.conformal import Outcome
 from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.regions import Intervals
+from streamcp.conformal.score_row import row_of
 from streamcp.engine import Settings
 from streamcp.engine.events import ALERTS, OUTCOMES, OutcomeEvent, Output
+from streamcp.engine.results import Results
 from streamcp.monitors.alerts import SEVERITY_OF, Alert, resolved
 from streamcp.report.collector import Collector
 from streamcp.report.page import render
@@ -17,9 +19,20 @@ ISSUED = Prediction(0.0, (Intervals(0.1, ((-1.0, 1.0),), False),), False, 0)
 
 
 def outcome(key, seq, y):
-    missed = (0.1,) * (abs(y) > 1)
-    event = OutcomeEvent(str(seq), key, seq, y, abs(y), None, missed)
-    return Output(OUTCOMES, event, Outcome(seq, y, abs(y), missed=missed, prediction=ISSUED))
+    return Output(OUTCOMES, OutcomeEvent(str(seq), key, seq, y, abs(y), None, (0.1,) * (abs(y) > 1)))
+
+
+def results_of(outputs):
+    results = Results()
+    for output in outputs:
+        results.channels[output.channel].append(output.event)
+        results.order.append(output.channel)
+    for event in results.outcomes:
+        scored = Outcome(
+            event.seq, event.y, event.score, missed=event.missed, residual=event.y, prediction=ISSUED
+        )
+        results.score_rows += row_of(scored, (0.1,))
+    return results
 
 
 def incident(key, start, end, kind="under_coverage", message="Too many."):
@@ -31,8 +44,8 @@ def incident(key, start, end, kind="under_coverage", message="Too many."):
 def page_of(batches, **fields):
     settings = Settings.from_dict({"fields": {"target": "y", **fields}, "monitor": {"stride": 2}})
     summary, collector = Summary(settings), Collector(settings, lambda key: {"bias": 0.25})
-    for outputs in collector.watching(batches):
-        summary.add(outputs)
+    for results in collector.watching(map(results_of, batches)):
+        summary.add(results)
     return render(collector, summary, "log").decode()
 
 

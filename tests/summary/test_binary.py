@@ -16,7 +16,7 @@ def binary(rows, fields=SUPPLIED, model=(), **sections):
     chosen = settings(fields, model={"task": "classification", **dict(model)}, **sections)
     engine, summary = Engine(chosen), Summary(chosen)
     for at, row in enumerate(rows):
-        summary.add(engine.handle(Record(str(at), raw=json.dumps(row).encode())))
+        summary.add(engine.handle_many([Record(str(at), raw=json.dumps(row).encode())]))
     assert not summary.rejections
     return json.loads(summary.to_json())["binary"]
 

@@ -7,7 +7,7 @@ from streamcp.summary.overlap import BLOCK, Overlap
 def suggestion(errors):
     overlap = Overlap()
     for error in errors:
-        overlap.add(error)
+        overlap.add([error])
     assert len(overlap._block) < BLOCK
     return overlap.suggestion()
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from streamcp.conformal import Outcome, Prediction
+from streamcp.conformal import Prediction
+from streamcp.conformal.score_row import ERROR
 from streamcp.engine.context import Context
 from streamcp.engine.controls import Activity
 from streamcp.engine.gaps.monitor import SELECTIVE, GapMonitor
@@ -34,20 +35,15 @@ class KeyGaps:
         return self._of_pipeline is not None
 
     @property
-    def is_calm(self) -> bool:
-        """Whether records that hold their labels can raise or end no alert."""
-        monitors = filter(None, (self._monitor, self._of_pipeline))
-        settled = not any(monitor.open or monitor.recent[0] for monitor in monitors)
-        return settled and (self._selection is None or self._selection.is_idle)
-
-    @property
     def open_incidents(self) -> list[Alert]:
         return [*self._monitor.open.values(), *(self._of_pipeline.open.values() if self._of_pipeline else ())]
 
     def issued(self, prediction: Prediction[Any], has_label: bool, due: bool) -> list[Alert]:
-        for activity in (self.activity, self._context.activity):
-            activity.predictions += 1
-            activity.due |= due
+        own, whole = self.activity, self._context.activity
+        own.predictions += 1
+        whole.predictions += 1
+        if due:
+            own.due = whole.due = True
         if has_label and (self._selection is None or self._selection.is_idle):
             return []
         if self._context.reader.default_label is not None:  # then every prediction gets a label
@@ -61,24 +57,29 @@ class KeyGaps:
         return self._monitor.begin(SELECTIVE, prediction.seq, since, selection_message(watch.labelled_share))
 
     def labelled(self, seq: int, now: int, is_default: bool) -> None:
-        for activity in (self.activity, self._context.activity):
-            activity.labels += not is_default
-            activity.defaults += is_default
+        own, whole = self.activity, self._context.activity
+        if is_default:
+            own.defaults += 1
+            whole.defaults += 1
+        else:
+            own.labels += 1
+            whole.labels += 1
         if self._selection:
             self._selection.labelled(seq, now)
 
-    def classified(self, outcome: Outcome) -> None:
+    def classified(self, y: str, score_row: bytes) -> None:
         context = self._context
         whole = self.activity if context.key_rules.is_whole else context.activity
         if len(whole.classes) < 2:
-            whole.classes += (outcome.y,) * (outcome.y not in whole.classes)
-            whole.others += 0.0 if context.settings.exact else outcome.error or 0.0
+            whole.classes += (y,) * (y not in whole.classes)
+            whole.others += 0.0 if context.settings.exact else memoryview(score_row).cast("d")[ERROR]
 
-    def taken(self, records: int, seq: int) -> list[Alert]:
-        self.activity.records += records
-        if self.activity.records < KEY_BLOCK and not self.activity.lost:
+    def taken(self, seq: int) -> list[Alert]:
+        activity = self.activity
+        activity.records += 1
+        if activity.records < KEY_BLOCK and not activity.lost:
             return []
-        activity, self.activity = self.activity, Activity()
+        self.activity = Activity()
         return self._monitor.count(activity, seq, self._context.key_rules)
 
     def count_pipeline(self, activity: Activity, seq: int) -> list[Alert]:

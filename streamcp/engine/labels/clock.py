@@ -1,20 +1,12 @@
 """A key's own event time."""
 
 import math
-
-import msgspec
+from typing import Any
 
 from streamcp.engine.labels.pending_store import PendingStore
 
 WITNESSES = 3
 MOST_SUSPECTS = 64
-
-
-class _Timed(msgspec.Struct, array_like=True):
-    since: float
-
-
-_read_time = msgspec.msgpack.Decoder(_Timed).decode
 
 
 class EventClock:
@@ -50,8 +42,8 @@ class EventClock:
         return [self.start, self.now, self._ahead]
 
 
-def overdue(store: PendingStore, clock: EventClock, wait: float) -> list[int]:
-    """The oldest entries, as far as their wait has run out. Each entry starts with its time.
+def overdue(store: PendingStore[Any], clock: EventClock, wait: float) -> list[int]:
+    """The oldest entries, as far as their wait has run out. Each entry has its time in `since`.
 
     An entry from the far future cannot hold up the rest: it falls due with the next one that does.
     One from before the clock started waits from the clock's start.
@@ -59,7 +51,7 @@ def overdue(store: PendingStore, clock: EventClock, wait: float) -> list[int]:
     due: list[int] = []
     suspect: list[int] = []
     for number in store:
-        since = max(_read_time(store.read(number)[1]).since, clock.start)
+        since = max(store.read(number)[1].since, clock.start)
         if clock.is_ahead(since, wait) and len(suspect) < MOST_SUSPECTS:
             suspect.append(number)
         elif clock.now > since + wait:

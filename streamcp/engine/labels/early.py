@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from streamcp.engine.context import Context
@@ -27,9 +26,6 @@ class EarlyLabel(Struct, array_like=True):
         return Record(self.position, raw=self.raw, source=LABEL, problem=problem, topic=self.topic)
 
 
-_decode = msgspec.msgpack.Decoder(EarlyLabel).decode
-
-
 class EarlyLabels:
     """Each counts once as unmatched if it is still here after `patience` more records, and `labels.grace`."""
 
@@ -38,7 +34,7 @@ class EarlyLabels:
         self._patience = patience
         self._ticks = 0
         self._judged = 0
-        self.store = PendingStore("early")
+        self.store = PendingStore[EarlyLabel]("early", EarlyLabel)
 
     def hold(self, reading: Reading, since: float) -> None:
         record = reading.record
@@ -52,9 +48,10 @@ class EarlyLabels:
             record.topic,
         )
         self.store.add(reading.id, label)
+        self.store.seal()
 
     def get(self, id: str) -> EarlyLabel | None:
-        return _decode(self.store.read(self.store.find(id)[0])[1]) if id in self.store else None
+        return self.store.read(self.store.find(id)[0])[1] if id in self.store else None
 
     def claim(self, id: str) -> EarlyLabel | None:
         if id not in self.store:
@@ -81,7 +78,7 @@ class EarlyLabels:
         count, now = 0, self._context.arrival
         while self._judged < self.store.next:
             if self.store.holds(self._judged):
-                label = _decode(self.store.read(self._judged)[1])
+                label = self.store.read(self._judged)[1]
                 lately = (
                     now is not None
                     and label.arrived is not None
@@ -106,7 +103,7 @@ class EarlyLabels:
     def _remove(self, number: int) -> tuple[str, EarlyLabel]:
         id, entry = self.store.read(number)
         self.store.remove(id, number)
-        return id, _decode(entry)
+        return id, entry
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
         return {"early_counts": [self._ticks, self._judged]} | self.store.parts(changed_only)

@@ -1,13 +1,12 @@
 """The by-id stage: it knows which key holds each id, and sends a label that names no key on to it."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
 from streamcp.engine.context import Context
-from streamcp.engine.controls import BUCKETS, KEYS, Closed, Matches, Opened, control_of, control_record
-from streamcp.engine.events import Output
+from streamcp.engine.controls import BUCKETS, KEYS, Closed, Item, Matches, Notice, Opened, addressed
 from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.early import EarlyLabels
 from streamcp.engine.labels.join import PATIENCE
@@ -15,8 +14,9 @@ from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.stage import Census, Stage
 from streamcp.errors import Unusable
-from streamcp.records.reader import Reading
-from streamcp.records.record import CONTROL, LABEL, LABEL_COPY, Record
+from streamcp.records.reader import Reading, Unread
+from streamcp.records.record import LABEL, LABEL_COPY, Record
+from streamcp.settings import Settings
 from streamcp.text import shown
 
 REPORT_EVERY = 4
@@ -27,7 +27,7 @@ class Bucket:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._open = PendingStore("open")
+        self._open = PendingStore[str | None]("open", str | None)
         self._recent = Recent()
         self._clock = EventClock()
         self._early = EarlyLabels(context, PATIENCE // BUCKETS)
@@ -40,13 +40,14 @@ class Bucket:
     def list_as_open(self, id: str, key: str | None) -> None:
         if key not in self._holders(id):
             self._open.add(id, key)
+            self._open.seal()
 
     def opened(self, notice: Opened) -> None:
         self.list_as_open(notice.id, notice.key)
         if early := self._early.claim(notice.id):
-            self._send(notice.id, early.record(), [notice.key])
+            self._send_stored(early.record(), notice)
         elif label := self._recent.get(f"l{notice.id}"):
-            self._send(notice.id, Record(label[0], raw=label[1]), [notice.key])
+            self._send_stored(Record(label[0], raw=label[1]), notice)
         self._tick(notice.time)
 
     def closed(self, notice: Closed) -> None:
@@ -64,22 +65,29 @@ class Bucket:
         keys = list(self._holders(id)) or self._recent.get(f"k{id}")
         if not keys:
             self._early.hold(reading, self._clock.now if time is None else max(time, self._clock.now))
-        elif len(keys) > 1 and not self._context.settings.labels.settle_all:
+        elif not recipients(keys, self._context.settings)[0]:
             why = "give labels their key, or set labels.settle_all"
             raise Unusable("ambiguous_label", f"{len(keys)} keys hold the id {shown(id)}; {why}")
         else:
-            self._send(id, reading.record, keys)
+            source = self._source_for(id, reading.record)
+            self._context.forwarded += [(KEYS, addressed(reading, key, source)) for key in keys]
         self._tick(time)
 
     def _holders(self, id: str) -> dict[str | None, int]:
-        return {msgspec.msgpack.decode(self._open.read(number)[1]): number for number in self._open.find(id)}
+        return {self._open.read(number)[1]: number for number in self._open.find(id)}
 
-    def _send(self, id: str, label: Record, keys: list[str | None]) -> None:
-        source = LABEL
-        if self._context.settings.labels.settle_all:
-            source = LABEL_COPY
+    def _source_for(self, id: str, label: Record) -> int:
+        """For a label that is about to be sent. One that keys share is kept for those that come later."""
+        _, source = recipients((), self._context.settings)
+        if source == LABEL_COPY:
             self._remember(f"l{id}", [label.position, label.as_bytes()])
-        self._context.forwarded += [(KEYS, structs.replace(label, source=source, key=key)) for key in keys]
+        return source
+
+    def _send_stored(self, label: Record, notice: Opened) -> None:
+        self._forward([structs.replace(label, source=self._source_for(notice.id, label), key=notice.key)])
+
+    def _forward(self, records: list[Record]) -> None:
+        self._context.forwarded += [(KEYS, item) for item in self._context.reader.read(records)]
 
     def _remember(self, name: str, value: Any) -> None:
         self._recent.add(name, value, 1 + self._context.limits.recent_ids // 8)
@@ -92,10 +100,11 @@ class Bucket:
         unmatched, rejected = self._early.tick(
             self._clock, 1 + context.settings.labels.max_pending // BUCKETS
         )
-        context.forwarded += [(KEYS, structs.replace(record, key=None)) for record in rejected]
+        if rejected:
+            self._forward([structs.replace(record, key=None) for record in rejected])
         self._matches.unmatched += unmatched
         if self._matches.matched + self._matches.unmatched >= REPORT_EVERY:
-            context.forwarded.append((KEYS, control_record(None, self._matches)))
+            context.forwarded.append((KEYS, Notice(None, self._matches)))
             self._matches = Matches(0, 0)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
@@ -128,15 +137,24 @@ class IdIndex(Stage[Bucket]):
     def bucket(self, name: Any) -> Bucket:
         return self.members.get(name) or self.members.setdefault(name, Bucket(self.context))
 
-    def handle(self, record: Record, out: list[Output]) -> None:
-        bucket = self.bucket(record.key)
-        if record.source != CONTROL:
-            try:
-                bucket.label(self.context.reader.read(record))
-            except Unusable as error:
-                problem = (error.reason, str(error))
-                self.context.forwarded.append((KEYS, structs.replace(record, key=None, problem=problem)))
-        elif isinstance(notice := control_of(record), Opened):
-            bucket.opened(notice)
-        elif isinstance(notice, Closed):
-            bucket.closed(notice)
+    def take(self, item: Item) -> None:
+        if isinstance(item, Notice):
+            if isinstance(item.control, Opened):
+                self.bucket(item.key).opened(item.control)
+            elif isinstance(item.control, Closed):
+                self.bucket(item.key).closed(item.control)
+            return
+        try:
+            if isinstance(item, Unread):
+                raise item.error
+            self.bucket(item.key).label(item)
+        except Unusable as error:
+            record = structs.replace(item.record, key=None, problem=(error.reason, str(error)))
+            self.context.forwarded += [(KEYS, each) for each in self.context.reader.read([record])]
+
+
+def recipients(holders: Sequence[str | None], settings: Settings) -> tuple[Sequence[str | None], int]:
+    """The rule: which of the keys that hold an id get its label, and as a record of which source."""
+    if settings.labels.settle_all:
+        return holders, LABEL_COPY
+    return holders if len(holders) == 1 else (), LABEL

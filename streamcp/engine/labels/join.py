@@ -4,41 +4,35 @@ import zlib
 from datetime import datetime
 from typing import Any, Generic
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from streamcp.conformal import Intervals, LabelSet, Prediction
 from streamcp.conformal.prediction import Region
-from streamcp.engine.controls import BY_ID, Closed, Opened, bucket_of, control_record
-from streamcp.engine.events import Output
+from streamcp.engine.controls import BY_ID, Closed, Notice, Opened, bucket_of
 from streamcp.engine.labels.clock import EventClock, overdue
 from streamcp.engine.labels.early import EarlyLabels
 from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.engine.labels.recent import duplicate
 from streamcp.engine.scorer import Scorer
 from streamcp.errors import Unusable
-from streamcp.records.reader import Reading
+from streamcp.records.reader import LABEL_ONLY, Reading
 from streamcp.records.record import LABEL_COPY, SPLIT_EXAMPLE, SPLIT_LABEL, Record
-from streamcp.records.values import is_na
+from streamcp.records.values import NA
 from streamcp.text import shown
 
 PATIENCE = 500
 MOST_ABANDONED = 10_000
 
 
-class Held(Struct, Generic[Region], array_like=True):
+class Held(Struct, Generic[Region], array_like=True, omit_defaults=True, gc=False):
     since: float
     prediction: Prediction[Region]
     listed: bool
     """Whether the by-id stage was told of it."""
     mark: int | None = None
     """The example's fingerprint."""
-
-
-_DECODERS = {
-    False: msgspec.msgpack.Decoder(Held[Intervals]).decode,
-    True: msgspec.msgpack.Decoder(Held[LabelSet]).decode,
-}
+    number: int | None = None
+    """The prediction's on the tape, until the batch ends."""
 
 
 class Join:
@@ -51,15 +45,23 @@ class Join:
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         self._context = scorer.context
-        self._decode: Any = _DECODERS[scorer.context.settings.classifies]
         self._clock = EventClock()
-        self.pending = PendingStore("pending")
+        self.pending = PendingStore[Held[Any]](
+            "pending", Held[LabelSet] if scorer.context.classifies else Held[Intervals]
+        )
         self.early = EarlyLabels(scorer.context, PATIENCE)
         self._abandoned: dict[str, None] = {}
 
     def held(self, number: int) -> Held[Any]:
-        held: Held[Any] = self._decode(self.pending.read(number)[1])
-        return held
+        return self.pending.read(number)[1]
+
+    def seal(self) -> None:
+        tape = self._context.tape
+        for _, held in self.pending.fresh.values():
+            if held.number is not None and self._scorer.predictor.groups is not None:
+                held.prediction = structs.replace(held.prediction, ticket=tape.ticket(held.number))
+            held.number = None
+        self.pending.seal()
 
     def fingerprints(self, id: str) -> list[int | None]:
         return [self.held(number).mark for number in self.pending.find(id)] if id in self.pending else []
@@ -73,77 +75,78 @@ class Join:
         if len(self._abandoned) > MOST_ABANDONED:
             del self._abandoned[next(iter(self._abandoned))]
 
-    def take(self, reading: Reading, out: list[Output]) -> None:
+    def take(self, reading: Reading) -> None:
         wait, time, labels = self._context.wait, reading.time, self._context.settings.labels
         stamp = self._clock.now if time is None else time.timestamp()
-        (self._label if reading.is_label else self._example)(reading, max(stamp, self._clock.now), out)
+        (self._label if reading.role == LABEL_ONLY else self._example)(reading, max(stamp, self._clock.now))
         if wait is not None and time is not None:
             self._clock.advance(stamp, wait)
             for number in overdue(self.pending, self._clock, wait):
-                self._finish(number, time, out)
+                self._finish(number, time)
         while labels.in_order and self.pending.size and self.pending.note(number := next(iter(self.pending))):
-            self._finish(number, time, out)
-        self._tick(labels.max_pending, time, out)
+            self._finish(number, time)
+        self._tick(labels.max_pending, time)
 
-    def finish_all(self, out: list[Output]) -> None:
+    def finish_all(self) -> None:
         for number in list(self.pending):
-            self._finish(number, None, out)
-        self._tick(0, None, out)
+            self._finish(number, None)
+        self._tick(0, None)
 
-    def _example(self, reading: Reading, since: float, out: list[Output]) -> None:
+    def _example(self, reading: Reading, since: float) -> None:
         scorer, id, labels = self._scorer, reading.id, self._context.settings.labels
         shares_ids, is_split = labels.settle_all and reading.named, reading.record.source == SPLIT_EXAMPLE
         # Where examples share an id, only the same time makes one a repeat.
         moment = f"{id}\0{reading.time}" if shares_ids and reading.time else ""
         if moment and moment in scorer.recent:
             raise duplicate(id, "record", differs=False)
-        mark = (
-            scorer.require_new(reading, self.fingerprints(id)) if reading.named and not shares_ids else None
-        )
-        prediction, features, inputs = scorer.predict(reading)
+        mark = reading.mark if reading.named and not shares_ids else None
+        if mark is not None:
+            scorer.require_new(reading, self.fingerprints(id))
         again = id in self.pending
-        if (
-            again and not reading.named
-        ):  # row numbers have started again, and this row's label is not the last's
-            self._give_up(self.pending.find(id)[0], reading.time, out)
-            again = False
         wait = self._context.wait
         due = not is_split and (wait is None or self._clock.now > self._clock.start + wait)
         # The inputs of an id's second example would be all but a repeat of the first's.
-        scorer.issue(reading, prediction, features, None if again else inputs, out, due=due)
+        prediction: Any = scorer.issue(reading, None, due, not (again and reading.named))
+        tape = self._context.tape
+        held = Held(since, prediction, self._context.by_id and not is_split, mark, len(tape.issues) - 1)
+        if (
+            again and not reading.named
+        ):  # row numbers have started again, and this row's label is not the last's
+            self._give_up(self.pending.find(id)[0], reading.time)
+            again = False
         if moment:
             scorer.remember(moment, None, None)
         if self._abandoned:
             self._abandoned.pop(reading.record.position, None)
         early = self.early.claim(id)
-        listed = self._context.by_id and not is_split
         shared = self._known_label(id) if shares_ids else None
-        if listed and not again:
+        if held.listed and not again:
             self._tell(Opened(id, scorer.key, None if reading.time is None else since))
-        number = self.pending.add(id, Held(since, prediction, listed, mark))
+        tape.unsealed[self] = None
+        number = self.pending.add(id, held)
         try:
             if early:
-                self._deliver([number], early.y, early.position, reading.time, out)
+                self._deliver([number], early.y, early.position, reading.time)
             elif shared is not None:
-                self._deliver([number], shared, reading.record.position, reading.time, out, first=False)
+                self._deliver([number], shared, reading.record.position, reading.time, first=False)
         except Unusable as error:
-            scorer.reject(early.record() if early else reading.record, error, out)
+            scorer.reject(early.record() if early else reading.record, error)
         while self.pending.size > labels.max_pending:
-            self._give_up(next(iter(self.pending)), reading.time, out)
+            self._give_up(next(iter(self.pending)), reading.time)
 
     def _known_label(self, id: str) -> Any:
         # A label is noted on all that wait for it, so the latest has it if any does.
         note = (held := self.pending.find(id)) and self.pending.note(held[-1])
         return note[0] if note else (self._scorer.recent.get(id) or [None])[0]
 
-    def _label(self, reading: Reading, since: float, out: list[Output]) -> None:
+    def _label(self, reading: Reading, since: float) -> None:
         id, record, scorer = reading.id, reading.record, self._scorer
         if record.source == SPLIT_LABEL and record.position in self._abandoned:
             del self._abandoned[record.position]
             return
         held = self.pending.find(id)
         if waiting := [number for number in held if not self.pending.note(number)]:
-            self._deliver(waiting, reading.y, record.position, reading.time, out, len(waiting) == len(held))
+            self._deliver(waiting, reading.y, record.position, reading.time, len(waiting) == len(held))
             return
         early = self.early.get(id)
         if (known := early.y if early else self._known_label(id)) is not None:
@@ -152,11 +155,9 @@ class Join:
         elif id in scorer.recent:
             why = "its wait ran out, or labels.max_pending was reached"
             scorer.reject(
-                record,
-                Unusable("late_label", f"the prediction for {shown(id)} is no longer held: {why}"),
-                out,
+                record, Unusable("late_label", f"the prediction for {shown(id)} is no longer held: {why}")
             )
-            scorer.count_labels(0, 1, reading.time, out)
+            scorer.count_labels(0, 1, reading.time)
         else:
             self.early.hold(reading, since)
 
@@ -166,12 +167,11 @@ class Join:
         y: Any,
         position: str,
         time: datetime | None,
-        out: list[Output],
         first: bool = True,
     ) -> None:
         """Errors against one label move together, so the monitors see just one of them."""
         scorer = self._scorer
-        if is_na(y) and scorer.predictor.takes_na(self.held(numbers[0]).prediction) is False:
+        if y in NA and scorer.predictor.takes_na(self.held(numbers[0]).prediction) is False:
             return
         chosen = zlib.crc32(b"%d" % numbers[0]) % len(numbers) if len(numbers) > 1 else 0
         watched = numbers[chosen] if first else None
@@ -180,45 +180,42 @@ class Join:
                 self.pending.set_note(number, [y, position, number == watched])
                 seq = self.held(number).prediction.seq
             else:
-                seq = self._settle(number, y, number == watched, time, out, real=True)
+                seq = self._settle(number, y, number == watched, time, real=True)
             scorer.gaps.labelled(seq, scorer.seq, is_default=False)
-        scorer.count_labels(first, 0, time, out)
+        scorer.count_labels(first, 0, time)
 
-    def _settle(
-        self, number: int, y: Any, watched: bool, time: datetime | None, out: list[Output], real: bool
-    ) -> int:
+    def _settle(self, number: int, y: Any, watched: bool, time: datetime | None, real: bool) -> int:
         """Return the prediction's seq."""
-        scorer, (id, entry) = self._scorer, self.pending.read(number)
-        held: Held[Any] = self._decode(entry)
-        is_class = scorer.predictor.takes_na(held.prediction) if is_na(y) and real else True
+        scorer, (id, held) = self._scorer, self.pending.read(number)
+        is_class = scorer.predictor.takes_na(held.prediction) if y in NA and real else True
         if is_class:
-            scorer.report(id, scorer.observe(held.prediction, y), time, out, watched)
+            scorer.settle(id, held.prediction, held.number, y, time, watched)
         elif is_class is None:
             scorer.put_off(id, held.prediction, y)
         self._forget(id, number, y if real else None, held)
         return held.prediction.seq
 
-    def _finish(self, number: int, time: datetime | None, out: list[Output]) -> None:
+    def _finish(self, number: int, time: datetime | None) -> None:
         """Settle with the label that waits, else with the default, else give up."""
         context, note, scorer = self._context, self.pending.note(number), self._scorer
         id = self.pending.read(number)[0]
         y, position, watched = note or (context.reader.default_label, id, True)
         try:
             if y is not None:
-                seq = self._settle(number, y, watched, time, out, real=bool(note))
+                seq = self._settle(number, y, watched, time, real=bool(note))
                 if not note:
                     context.counters["defaulted"] += 1
                     scorer.gaps.labelled(seq, scorer.seq, is_default=True)
                 return
         except Unusable as error:
-            scorer.reject(Record(position, {"id": id, context.settings.fields.target: y}), error, out)
+            scorer.reject(Record(position, {"id": id, context.settings.fields.target: y}), error)
         self._forget(id, number, None, self.held(number))
         context.counters["expired"] += 1
 
-    def _give_up(self, number: int, time: datetime | None, out: list[Output]) -> None:
+    def _give_up(self, number: int, time: datetime | None) -> None:
         """Before its wait has run out, so it must not take the default."""
         if self.pending.note(number):
-            self._finish(number, time, out)
+            self._finish(number, time)
             return
         self._forget(self.pending.read(number)[0], number, None, self.held(number))
         self._context.counters["not_held"] += 1
@@ -233,14 +230,14 @@ class Join:
             self._tell(Closed(id, self._scorer.key, y is not None))
 
     def _tell(self, notice: Opened | Closed) -> None:
-        self._context.forwarded.append((BY_ID, control_record(bucket_of(notice.id), notice)))
+        self._context.forwarded.append((BY_ID, Notice(bucket_of(notice.id), notice)))
 
-    def _tick(self, most: int, time: datetime | None, out: list[Output]) -> None:
+    def _tick(self, most: int, time: datetime | None) -> None:
         unmatched, rejected = self.early.tick(self._clock, most)
         for record in rejected:
-            self._scorer.reject(record, Unusable(*record.problem or ("", "")), out)
+            self._scorer.reject(record, Unusable(*record.problem or ("", "")))
         if unmatched:
-            self._scorer.count_labels(0, unmatched, time, out)
+            self._scorer.count_labels(0, unmatched, time)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
         own = {"join": {"clock": self._clock.state(), "abandoned": list(self._abandoned)}}

@@ -6,11 +6,12 @@ from typing import Any
 from streamcp.conformal import Outcome, Prediction, exact
 from streamcp.conformal.exact.columns import TooManyColumns
 from streamcp.conformal.exact.predictor import ExactPredictor
-from streamcp.engine.events import IntervalEvent, SetEvent, prediction_event
-from streamcp.engine.predictors.calibrated import require_room_for_class, takes_na
+from streamcp.conformal.score_row import row_of
+from streamcp.engine.events import IntervalEvent, SetEvent, interval_event, set_event
+from streamcp.engine.predictors.sets import require_room_for_class, takes_na
 from streamcp.errors import Unusable
+from streamcp.features import Features
 from streamcp.settings import Settings
-from streamcp.settings.sections import Limits
 
 
 def _new_predictor(settings: Settings, seed: int) -> ExactPredictor:
@@ -28,22 +29,25 @@ def _new_predictor(settings: Settings, seed: int) -> ExactPredictor:
 
 
 class ExactAdapter:
-    __slots__ = ("_classifies", "_predictor", "_seed")
+    __slots__ = ("_classifies", "_most_classes", "_predictor", "_seed", "groups")
 
     def __init__(self, settings: Settings, seed: int) -> None:
         self._classifies = settings.classifies
         self._seed = seed
+        self.groups: Any = None
         self._predictor: Any = _new_predictor(settings, seed)
 
     def retune(self, settings: Settings) -> None:
-        pass
+        self._most_classes = settings.limits.classes
 
     def reset_model(self, settings: Settings) -> None:
         self._predictor = _new_predictor(settings, self._seed)
 
-    def predict(self, x: dict[str, Any], supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
+    def predict(self, features: Features, supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
         try:
-            prediction: Prediction[Any] = self._predictor.predict_region(x, category=category, seq=seq)
+            prediction: Prediction[Any] = self._predictor.predict_region(
+                features.as_dict(), category=category, seq=seq
+            )
         except TooManyColumns as error:
             raise Unusable("too_many_features", str(error)) from error
         return prediction
@@ -51,19 +55,19 @@ class ExactAdapter:
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
         return takes_na(self._predictor._classes)
 
-    def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
+    def observe(self, prediction: Prediction[Any], features: Features, y: Any) -> tuple[Any, Any, bytes]:
         if self._classifies:
-            require_room_for_class(y, self._predictor._classes, limits)
+            require_room_for_class(y, self._predictor._classes, self._most_classes)
         try:
             outcome: Outcome = self._predictor.observe(prediction, y)
         except TooManyColumns as error:
             raise Unusable("too_many_features", str(error)) from error
-        return outcome
+        return outcome.y, outcome.category, row_of(outcome, self._predictor.epsilons)
 
     def event(
         self, prediction: Prediction[Any], id: str, key: str | None, time: datetime | None
     ) -> IntervalEvent | SetEvent:
-        return prediction_event(prediction, self._classifies, id, key, time)
+        return (set_event if self._classifies else interval_event)(prediction, id, key, time)
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
         return {"model": self._predictor._state()}

@@ -6,8 +6,8 @@ is a feature of its own that counts as 1.
 
 `table` has a row of moments for each feature, and row 0 for the label. `weights` has a column for each of
 those rows, with the intercept in the label's place, and a row for each output: one for a number, or one for
-each class. An example comes as `pairs`: a row's index, then its value, and so on. A missing feature is left
-out, which for a number is the same as being at its mean.
+each class. An example comes as `rows` and `values`, with one of each for a feature. A feature that is missing, or
+has no row yet, is left out, which for a number is the same as being at its mean.
 
 Predicting changes nothing. Learning updates the moments, then takes one gradient step: on the Huber loss of
 the standardised label, or on the softmax loss. Inputs, gradient and step size are all bounded, so no example
@@ -16,15 +16,15 @@ can move a weight far. The step size never falls to 0, so the model keeps follow
 Nothing here promises accuracy. The calibrator holds the error rate, and a poor fit gets wide regions.
 """
 
+from array import array
 from typing import Any
 
 import numpy as np
-from river import base
 
-from streamcp.conformal.checks import LARGEST
 from streamcp.conformal.compiled import Array, Direct, grown, inlined, kernel, pack, unpack
 from streamcp.engine.predictors import moments
-from streamcp.engine.predictors.own_model import TARGET, OwnModel
+from streamcp.engine.predictors.own_model import NO_ROW, TARGET, OwnModel
+from streamcp.features import Features, Shape
 
 INTERCEPT = TARGET
 NUMBER_RATE = 0.01  # the step size in the long run: larger follows drift sooner, with noisier weights
@@ -32,80 +32,86 @@ CLASS_RATE = 0.03  # the same trade, for the softmax loss
 EARLY_LABELS = 10  # the n-th step is larger by 1/(10 + n), so that a new model learns quickly
 MOST_CORRECTION = 0.5  # one step removes at most this share of a number's error, so it never overshoots
 HUBER = 1.0  # in standard deviations of the label: a larger error pulls no harder
+MOST_MIXES = 32  # of text values whose rows a model keeps at hand
 
 
 @inlined
-def _activation(table: Array, weights: Array, output: int, pairs: Array) -> float:
+def _example(rows: bytes, values: bytes) -> tuple[Array, Array]:
+    return np.frombuffer(rows, np.int64), np.frombuffer(values, np.float64)
+
+
+@inlined
+def _activation(table: Array, weights: Array, output: int, rows: Array, values: Array) -> float:
     total: float = weights[output, INTERCEPT]
-    for at in range(0, len(pairs), 2):
-        row = int(pairs[at])
-        total += weights[output, row] * moments.standardised(table, row, pairs[at + 1])
+    for at, row in enumerate(rows):
+        if row != NO_ROW:
+            total += weights[output, row] * moments.standardised(table, row, values[at])
     return total
 
 
 @inlined
-def _learn_moments(table: Array, pairs: Array, final_rate: float) -> float:
+def _learn_moments(table: Array, rows: Array, values: Array, final_rate: float) -> float:
     """Return the step size: larger at first, and never enough to overshoot this example."""
     norm = 1.0
-    for at in range(0, len(pairs), 2):
-        moments.learn(table, int(pairs[at]), pairs[at + 1])
-        norm += moments.standardised(table, int(pairs[at]), pairs[at + 1]) ** 2
+    for at, row in enumerate(rows):
+        if row != NO_ROW:
+            moments.learn(table, row, values[at])
+            norm += moments.standardised(table, row, values[at]) ** 2
     return float(min(final_rate + 1.0 / (EARLY_LABELS + table[TARGET].count), MOST_CORRECTION / norm))
 
 
 @inlined
-def _step(table: Array, weights: Array, output: int, pairs: Array, step: float) -> None:
+def _step(table: Array, weights: Array, output: int, rows: Array, values: Array, step: float) -> None:
     weights[output, INTERCEPT] += step
-    for at in range(0, len(pairs), 2):
-        row = int(pairs[at])
-        weights[output, row] += step * moments.standardised(table, row, pairs[at + 1])
+    for at, row in enumerate(rows):
+        if row != NO_ROW:
+            weights[output, row] += step * moments.standardised(table, row, values[at])
 
 
 @kernel
-def _predict(table: Array, weights: Array, pairs: Array) -> float:
-    return float(table[TARGET].mean + table[TARGET].spread * _activation(table, weights, 0, pairs))
-
-
-@kernel
-def _learn_number(table: Array, weights: Array, pairs: Array, y: float) -> None:
-    moments.learn(table, TARGET, y)
-    rate, target = _learn_moments(table, pairs, NUMBER_RATE), table[TARGET]
-    if target.spread > 0:
-        error = (y - target.mean) / target.spread - _activation(table, weights, 0, pairs)
-        _step(table, weights, 0, pairs, rate * min(max(error, -HUBER), HUBER))
-
-
-@kernel
-def _run(table: Array, weights: Array, pairs: Array, values: Array, labels: Array) -> Array:
-    points = np.empty(len(labels))
-    for at in range(len(labels)):
-        for feature in range(values.shape[1]):
-            pairs[2 * feature + 1] = values[at, feature]
-        points[at] = _predict(table, weights, pairs)
-        _learn_number(table, weights, pairs, labels[at])
-    return points
-
-
-@kernel
-def _softmax(table: Array, weights: Array, pairs: Array) -> Array:
+def _softmax(table: Array, weights: Array, rows: Array, values: Array) -> Array:
     odds = np.empty(len(weights))
     for output in range(len(weights)):
-        odds[output] = _activation(table, weights, output, pairs)
+        odds[output] = _activation(table, weights, output, rows, values)
     odds = np.exp(odds - odds.max())
     probabilities: Array = odds / odds.sum()
     return probabilities
 
 
+@Direct
 @kernel
-def _learn_class(table: Array, weights: Array, pairs: Array, label: int) -> None:
+def _predict_number(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes) -> float:
+    rows, values = _example(packed_rows, packed_values)
+    return float(table[TARGET].mean + table[TARGET].spread * _activation(table, weights, 0, rows, values))
+
+
+@Direct
+@kernel
+def _learn_number(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes, y: float) -> None:
+    rows, values = _example(packed_rows, packed_values)
+    moments.learn(table, TARGET, y)
+    rate, target = _learn_moments(table, rows, values, NUMBER_RATE), table[TARGET]
+    if target.spread > 0:
+        error = (y - target.mean) / target.spread - _activation(table, weights, 0, rows, values)
+        _step(table, weights, 0, rows, values, rate * min(max(error, -HUBER), HUBER))
+
+
+@Direct
+@kernel
+def _predict_classes(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes) -> Array:
+    rows, values = _example(packed_rows, packed_values)
+    return _softmax(table, weights, rows, values)
+
+
+@Direct
+@kernel
+def _learn_class(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes, label: int) -> None:
+    rows, values = _example(packed_rows, packed_values)
     table[TARGET].count += 1
-    rate = _learn_moments(table, pairs, CLASS_RATE)
-    probabilities = _softmax(table, weights, pairs)
+    rate = _learn_moments(table, rows, values, CLASS_RATE)
+    probabilities = _softmax(table, weights, rows, values)
     for output in range(len(weights)):
-        _step(table, weights, output, pairs, rate * ((output == label) - probabilities[output]))
-
-
-_predict_one, _learn_one = Direct(_predict), Direct(_learn_number)
+        _step(table, weights, output, rows, values, rate * ((output == label) - probabilities[output]))
 
 
 class _Linear(OwnModel):
@@ -113,60 +119,64 @@ class _Linear(OwnModel):
         super().__init__(most_categories)
         self._weights = np.zeros((1, 1))
         self._classes: dict[Any, int] = {}
+        self._shape: Shape | None = None
+        self._known: dict[tuple[str, ...], bytes] = {}  # the rows of examples of that shape, by their texts
 
-    def _prepare(self, x: dict[Any, Any]) -> Array:
-        pairs = self._encode(x, learning=True)
-        shape = (len(self._classes) or 1, len(self._table))
-        if self._weights.shape != shape:
+    def _rows_of(self, features: Features, learning: bool) -> bytes:
+        shape = features.shape
+        if shape is not self._shape:
+            self._shape, self._known = shape, {}
+        elif (packed := self._known.get(features.texts)) is not None:
+            return packed
+        texts = iter(features.texts)
+        rows = [
+            self._row((name, next(texts)) if is_text else name, learning)
+            for name, is_text in zip(shape.names, shape.is_text, strict=True)
+        ]
+        packed = array("q", rows).tobytes()
+        if learning:
+            self._make_room()
+        if NO_ROW not in rows and len(self._known) < MOST_MIXES:
+            self._known[features.texts] = packed
+        return packed
+
+    def _make_room(self) -> None:
+        if self._weights.shape != (shape := (len(self._classes) or 1, len(self._table))):
             self._weights = grown(self._weights, *shape)
-        return pairs
 
-    def state(self) -> dict[str, Any]:
-        return super().state() | {"weights": pack(self._weights), "classes": list(self._classes)}
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"weights": pack(self._weights), "classes": list(self._classes)}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        super().restore(state)
-        self._weights = unpack(state["weights"], "f8")
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._weights, self._shape = unpack(state["weights"], "f8"), None
         self._classes = {name: output for output, name in enumerate(state["classes"])}
 
 
-class LinearRegressor(_Linear, base.Regressor):
+class LinearRegressor(_Linear):
     """Linear regression that survives unscaled features, spikes and a wild label."""
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        return _predict_one.call(self._table, self._weights, self._encode(x, learning=False))
+    def predict(self, features: Features) -> float:
+        return _predict_number.call(
+            self._table, self._weights, self._rows_of(features, False), features.numbers
+        )
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        pairs = self._prepare(x)
-        _learn_one.call(self._table, self._weights, pairs, float(y))
-
-    def try_run(self, names: list[str], values: Array, labels: Array) -> tuple[Array, tuple[Array, Array]]:
-        """Predict and learn each row in turn, on a copy. Returns the predictions, and what `keep` takes."""
-        pairs = self._encode(dict.fromkeys(names, 0.0), learning=False)
-        if len(pairs) < 2 * len(names):
-            raise ValueError("a feature is new")
-        table, weights = self._table.copy(), self._weights.copy()
-        points = _run(table, weights, pairs, np.ascontiguousarray(values), labels)
-        if not (np.abs(points) < LARGEST).all():
-            raise ValueError("a prediction is out of range")
-        return points, (table, weights)
-
-    def keep(self, learnt: tuple[Array, Array]) -> None:
-        self._table, self._weights = learnt
+    def learn(self, features: Features, y: float) -> None:
+        rows = self._rows_of(features, True)
+        _learn_number.call(self._table, self._weights, rows, features.numbers, y)
 
 
-class LinearClassifier(_Linear, base.Classifier):
+class LinearClassifier(_Linear):
     """Softmax regression that survives unscaled features and spikes."""
 
-    @property
-    def _multiclass(self) -> bool:
-        return True
+    def predict(self, features: Features) -> dict[Any, float]:
+        rows = self._rows_of(features, False)
+        probabilities = _predict_classes.call(self._table, self._weights, rows, features.numbers)
+        return dict(zip(self._classes, probabilities.tolist()))  # noqa: B905 (there is a row before any class)
 
-    def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        probabilities = _softmax(self._table, self._weights, self._encode(x, learning=False))
-        return dict(zip(self._classes, probabilities.tolist(), strict=False))
-
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        label = self._classes.setdefault(y, len(self._classes))
-        pairs = self._prepare(x)
-        _learn_class(self._table, self._weights, pairs, label)
+    def learn(self, features: Features, y: Any) -> None:
+        if y not in self._classes:
+            self._classes[y] = len(self._classes)
+            self._make_room()
+        rows = self._rows_of(features, True)
+        _learn_class.call(self._table, self._weights, rows, features.numbers, self._classes[y])

@@ -1,32 +1,34 @@
-"""The models that `model.kind` names."""
+"""What a predictor asks of a model, and the models that `model.kind` names."""
 
-import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 from streamcp.engine.predictors.linear import LinearClassifier, LinearRegressor
 from streamcp.engine.predictors.tree import TreeClassifier, TreeRegressor
-from streamcp.errors import Refused
+from streamcp.engine.predictors.users_model import UsersModel
+from streamcp.features import Features
 from streamcp.settings import Settings
 
-_OWN = {"linear": (LinearRegressor, LinearClassifier), "tree": (TreeRegressor, TreeClassifier)}
+
+class Model(Protocol):
+    most_categories: int
+
+    def predict(self, features: Features) -> Any:
+        """A number, or each class's probability. Changes nothing."""
+
+    def learn(self, features: Features, y: Any) -> None: ...
+    def parts(self, secret: bytes | None) -> dict[str, Any]: ...
+    def load(self, parts: dict[str, Any], secret: bytes | None) -> None: ...
 
 
-def new_model(settings: Settings) -> Any:
-    kind = settings.model.kind
-    if kind in _OWN:
-        return _OWN[kind][settings.classifies](settings.limits.categories)
-    module, _, factory = kind.partition(":")
-    if not factory:
-        raise Refused(
-            f'model.kind: expected linear, tree, ridge, knn, gaussian or package.module:factory, got "{kind}"'
-        )
-    try:
-        model = getattr(importlib.import_module(module), factory)()
-    except Exception as error:
-        raise Refused(f"model.kind: {kind} did not give a model: {type(error).__name__}: {error}") from error
-    for method in ("learn_one", "predict_proba_one" if settings.classifies else "predict_one"):
-        if not hasattr(model, method):
-            raise Refused(
-                f"model.kind: {kind} gave a model without {method}, which {settings.model.task} needs"
-            )
-    return model
+# For numbers, and for classes.
+_OWN: dict[str, tuple[Callable[[int], Model], Callable[[int], Model]]] = {
+    "linear": (LinearRegressor, LinearClassifier),
+    "tree": (TreeRegressor, TreeClassifier),
+}
+
+
+def new_model(settings: Settings) -> Model:
+    if own := _OWN.get(settings.model.kind):
+        return own[settings.classifies](settings.limits.categories)
+    return UsersModel(settings)

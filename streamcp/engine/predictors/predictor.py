@@ -7,18 +7,25 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Protocol
 
-from streamcp.conformal import Outcome, Prediction
+from streamcp.conformal import Prediction
 from streamcp.engine.events import IntervalEvent, SetEvent
-from streamcp.engine.predictors.calibrated import CalibratedPredictor
 from streamcp.engine.predictors.exact import ExactAdapter
+from streamcp.engine.predictors.intervals import Groups, IntervalPredictor
+from streamcp.engine.predictors.sets import SetPredictor
+from streamcp.features import Features
 from streamcp.settings import Settings
-from streamcp.settings.sections import Limits
+
+Scored = tuple[Any, Any, bytes]
+"""An outcome's label, its Mondrian category, and its score row unless the tape's loop is to make that."""
 
 
 class Predictor(Protocol):
     """One key's model and calibration. A method that raises `Unusable` has changed nothing."""
 
-    def predict(self, x: dict[str, Any], supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
+    groups: Groups | None
+    """The calibration, if the tape's loop is to make its regions and events. `predict` then gives only the point."""
+
+    def predict(self, features: Features, supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
         """Changes nothing. `supplied` is what a model served elsewhere put in the record."""
 
     def event(
@@ -29,7 +36,7 @@ class Predictor(Protocol):
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
         """Whether the label NA is a class. None until there is another class to tell by."""
 
-    def observe(self, prediction: Prediction[Any], y: Any, limits: Limits) -> Outcome:
+    def observe(self, prediction: Prediction[Any], features: Features, y: Any) -> Scored:
         """Score what was issued, however long ago, and learn from its label."""
 
     def retune(self, settings: Settings) -> None:
@@ -47,7 +54,8 @@ class Predictor(Protocol):
 # Which settings each serves, and what makes it from them and a seed. The first that fits is taken.
 PREDICTORS: list[tuple[Callable[[Settings], bool], Callable[[Settings, int], Predictor]]] = [
     (lambda settings: settings.exact, ExactAdapter),
-    (lambda settings: True, CalibratedPredictor),
+    (lambda settings: settings.classifies, SetPredictor),
+    (lambda settings: True, IntervalPredictor),
 ]
 
 

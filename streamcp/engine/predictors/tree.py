@@ -4,13 +4,14 @@ A tree sees each number in standard deviations (`moments.py`), and a numeric lab
 in a regression tree's leaves get bounded values. The two kernels only let Python call the inlined ones.
 """
 
-import math
 from itertools import islice
 from typing import Any
 
 from streamcp.conformal.compiled import Array, kernel
 from streamcp.engine.predictors import moments
-from streamcp.engine.predictors.own_model import TARGET, OwnModel
+from streamcp.engine.predictors.own_model import NO_ROW, TARGET, OwnModel
+from streamcp.engine.state.snapshot import PICKLE, pickle_model, unpickle_model
+from streamcp.features import Features
 
 MOST_DEPTH = 12  # limits a tree's size on an endless stream, at the cost of finer splits
 
@@ -26,19 +27,26 @@ def _learn(table: Array, row: int, value: float) -> None:
 
 
 class _Tree(OwnModel):
+    inner: Any
+    """river's tree, which is pickled. All else is plain data."""
+
     def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
         inputs = {}
         for name, value in x.items():
-            pair = self._encode({name: value}, learning)
-            if len(pair):
-                row = int(pair[0])
-                if math.isnan(pair[1]):
-                    inputs[name] = value
-                    continue
-                if learning:
-                    _learn(self._table, row, pair[1])
-                inputs[name] = _standardised(self._table, row, pair[1])
+            if (row := self._row((name, value) if type(value) is str else name, learning)) == NO_ROW:
+                continue
+            if learning and type(value) is not str:
+                _learn(self._table, row, value)
+            inputs[name] = value if type(value) is str else _standardised(self._table, row, value)
         return inputs
+
+    def parts(self, secret: bytes | None) -> dict[str, Any]:
+        return super().parts(secret) | {PICKLE: pickle_model(self.inner, secret)}
+
+    def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
+        super().load(parts, secret)
+        if PICKLE in parts:
+            self.inner = unpickle_model(parts.pop(PICKLE), secret)
 
 
 class TreeRegressor(_Tree):
@@ -58,14 +66,15 @@ class TreeRegressor(_Tree):
             elif (row := self._rows.get((name, value))) is not None:
                 numbers[name] = float(self._table["mean"][row])
             elif learning:
-                self._add_row((name, value), is_category=True)
+                self._row((name, value), learning)
         return super()._inputs(numbers, learning)
 
-    def predict_one(self, x: dict[Any, Any]) -> float:
-        target = self._table[TARGET]
+    def predict(self, features: Features) -> float:
+        x, target = features.as_dict(), self._table[TARGET]
         return float(target["mean"] + target["spread"] * self.inner.predict_one(self._inputs(x, False)))
 
-    def learn_one(self, x: dict[Any, Any], y: float) -> None:
+    def learn(self, features: Features, y: float) -> None:
+        x = features.as_dict()
         _learn(self._table, TARGET, y)
         # Clipped labels go into the categories' means too, or one wild label would be many wild inputs.
         y = _standardised(self._table, TARGET, y)
@@ -95,8 +104,8 @@ class TreeClassifier(_Tree):
                     inputs[f"{name}\0"] = inputs.pop(name)
         return inputs
 
-    def predict_proba_one(self, x: dict[Any, Any]) -> Any:
-        return self.inner.predict_proba_one(self._inputs(x, False))
+    def predict(self, features: Features) -> Any:
+        return self.inner.predict_proba_one(self._inputs(features.as_dict(), False))
 
-    def learn_one(self, x: dict[Any, Any], y: Any) -> None:
-        self.inner.learn_one(self._inputs(x, True), y)
+    def learn(self, features: Features, y: Any) -> None:
+        self.inner.learn_one(self._inputs(features.as_dict(), True), y)

@@ -5,7 +5,7 @@ A key's parts are saved as they change, so one key may hold parts of several for
 
 from typing import Any
 
-from streamcp.engine.features import AGREES
+from streamcp.engine.feature_types import AGREES
 
 
 def migrated(name: str, part: Any, format: int) -> Any:

@@ -1,18 +1,16 @@
 """Publishing a log's records to the input topics."""
 
 import contextlib
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterable
 
-from streamcp.errors import Unusable
 from streamcp.kafka.client.transport import Outgoing
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.topics import partition_of
 from streamcp.kafka.wire import headers_of
-from streamcp.records.reader import Reader
-from streamcp.records.record import SPLIT_LABEL, Record
+from streamcp.records.reader import LABEL_ONLY, Reader, Reading, Unread
+from streamcp.records.record import SPLIT_LABEL, Record, batch_from
 
 
 def feed(
@@ -26,27 +24,26 @@ def feed(
     topics.create_inputs(cluster.admin)
     counts: Counter[bool] = Counter()
 
-    def message(record: Record) -> Outgoing:
-        key, is_label = reader.key_of(record) or None, record.source == SPLIT_LABEL
-        with contextlib.suppress(Unusable):
-            if cluster.settings.joined:
-                reading = reader.read(record)
-                key, is_label = reading.id if reading.keyless else key, reading.is_label
+    def message(record: Record, reading: Reading | Unread) -> Outgoing:
+        if isinstance(reading, Unread):
+            key, is_label = reader.key_of(record) or None, record.source == SPLIT_LABEL
+        else:
+            key, is_label = reading.id if reading.keyless else reading.key, reading.role == LABEL_ONLY
         counts[is_label] += 1
         topic = topics.labels if topics.labels and is_label else topics.examples
         number = partition_of(key, topics.counts[topic])
         return topic, number, None if key is None else key.encode(), record.as_bytes(), headers_of(record)
 
-    messages = map(message, records)
+    rest = iter(records)
     if rate:
         at_once = max(1, min(at_once, rate // 10))  # a tenth of a second's worth, for an even flow
     with contextlib.closing(cluster.transport.producer(None)) as producer:
         due = time.monotonic()
-        while some := list(itertools.islice(messages, at_once)):
+        while some := batch_from(rest, at_once):
             if rate:
                 # Time lost to a stall is not made up, since that would be a burst.
                 now = time.monotonic()
                 due = max(due + len(some) / rate, now)
                 time.sleep(due - now)
-            producer.send(some)
+            producer.send(list(map(message, some, reader.read(some, contents=False))))
     return counts

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from streamcp.engine import Engine
 from streamcp.engine.controls import KEYS
-from streamcp.engine.events import Output
+from streamcp.engine.results import Results
 from streamcp.engine.state.snapshot import Snapshot
 from streamcp.errors import Refused
 from streamcp.kafka import wire
@@ -59,12 +59,12 @@ class History:
         start = sum(self._starts.values())
         return (sum(self._reached.values()) - start) / max(1, sum(self._ends.values()) - start)
 
-    def outputs(self, summary: Summary) -> Iterator[list[Output]]:
+    def outputs(self, summary: Summary) -> Iterator[Results]:
         tried, recorded = self._settings_to_try(), None
         for _, partition, step in self._steps():
-            out: list[Output] = []
             if isinstance(step, Change):
-                self._apply(partition.number, step, out)
+                self._apply(partition.number, step)
+                out = self.engine.keys.results()
             else:
                 message, part = step
                 batch = wire.batch_of(partition, message)
@@ -74,23 +74,26 @@ class History:
                     tuning = {path: value for path, value in (recorded | tried).items() if value is not None}
                     self.engine.keys.retune(retuned(self._cluster.settings, tuning))
                 self.engine.keys.note_arrival(message.timestamp / 1000)
-                summary.understanding.look_at([e.record() for e in entries if e.source != CONTROL])
-                for entry in entries:
-                    summary.records += entry.source not in (SPLIT_LABEL, CONTROL)
-                    self._handle(entry.record(), out)
+                records = [entry.record() for entry in entries]
+                summary.understanding.look_at([record for record in records if record.source != CONTROL])
+                summary.records += sum(record.source not in (SPLIT_LABEL, CONTROL) for record in records)
+                out = self._handle(records)
                 self._reached[partition] = min(message.offset + 1, self._ends[partition])
             yield out
         if not summary.records:
             raise Refused(f"{self._cluster.topics.log} holds nothing that `run` has processed")
         summary.take_stock(self.engine)
 
-    def _handle(self, record: Record, out: list[Output]) -> None:
-        if self._same_keys:
-            self.engine.keys.handle(record, out)
-            self.engine.keys.take_forwarded()  # what came of these is in the log already
-        elif record.source != CONTROL:
-            record.key = UNSET
-            out += self.engine.handle(record)
+    def _handle(self, records: list[Record]) -> Results:
+        if not self._same_keys:
+            return self.engine.handle_many(
+                [structs.replace(r, key=UNSET) for r in records if r.source != CONTROL]
+            )
+        stage = self.engine.keys
+        for item in stage.read(records):
+            stage.take(item)
+        stage.take_forwarded()  # what came of these is in the log already
+        return stage.results()
 
     def _check_start(self) -> None:
         imports = {c.checksum for changes in self._changes.values() for c in changes if c.what == "import"}
@@ -150,7 +153,7 @@ class History:
             inbox.close(partition)
         yield from ((max(time, change.time), partition, change) for change in changes)
 
-    def _apply(self, number: int, change: Change, out: list[Output]) -> None:
+    def _apply(self, number: int, change: Change) -> None:
         def affected(key: str | None) -> bool:
             return partition_of(key, change.shards) == number and (change.keys is None or key in change.keys)
 
@@ -159,7 +162,7 @@ class History:
             if change.what == "all" or change.what == "import":
                 stage.drop([key])
             else:
-                stage.reset(key, change.what, out)
+                stage.reset(key, change.what)
         if change.what == "import" and self._imported and zlib.crc32(self._imported) == change.checksum:
             for key, parts in Snapshot.from_bytes(self._imported).keys:
                 if affected(key):

@@ -88,7 +88,8 @@ def reset_some(
                 if what and lane.name == KEYS:
                     unseen -= lane.stage.names
                     for key in [key for key in lane.stage.names if keys is None or key in keys]:
-                        lane.stage.reset(key, what, out)
+                        lane.stage.reset(key, what)
+                    out += lane.stage.results().outputs()
                 rewrite.keys[lane.name] += lane.stage.save_all()
                 rewrite.outputs += lane.messages()
         if unseen:

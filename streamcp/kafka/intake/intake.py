@@ -4,15 +4,16 @@ import math
 import time
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 
+from streamcp.engine.router import Router
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import LARGEST_MESSAGE, Message, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.intake.decoding import Decoder
-from streamcp.kafka.intake.router import Router
 from streamcp.kafka.intake.schemas import NotYet
 from streamcp.kafka.wire import Entry
-from streamcp.records.record import ANY, LABEL, Record
+from streamcp.records.record import ANY, LABEL, Record, batches
 from streamcp.settings.changes import tuning_of
 
 LARGEST_RECORD = LARGEST_MESSAGE - 2**20
@@ -78,21 +79,24 @@ class Intake:
             return
         # Each new schema id costs a request, and a run of them must not put off the commit.
         ready, deadline = self._ready(), time.monotonic() + LONGEST_TURN
-        full = self.uncommitted_bytes + room
+        shards, records = [], []
         for *_, partition, source, message in ready:
             if message.value is None:
                 source.uncommitted_tombstones += 1
             else:
                 try:
-                    record = self._decoder.record_of(partition, message, source.kind)
+                    record = _cut_to_size(self._decoder.record_of(partition, message, source.kind))
                 except NotYet:
-                    return
+                    break
                 source.uncommitted_records += 1
-                self._route(source.shard, record)
+                shards.append(source.shard)
+                records.append(record)
+                room -= len(record.raw or b"")
             source.queue.popleft()
             source.time, source.offset = max(source.time, message.timestamp), message.offset + 1
-            if self.uncommitted_bytes >= full or (self._decoder.schemas and time.monotonic() > deadline):
-                return
+            if room <= 0 or (self._decoder.schemas and time.monotonic() > deadline):
+                break
+        self._route(shards, records)
 
     def messages(self) -> Iterator[Outgoing]:
         return wire.batches(self._tuning, (routed[1:] for routed in self._routed))
@@ -132,16 +136,18 @@ class Intake:
                 horizon = min(horizon, max([source.time, *(message.timestamp for message in source.queue)]))
         return horizon
 
-    def _route(self, shard: int, record: Record) -> None:
-        raw, topics = record.raw or b"", self._cluster.topics
-        if len(raw) > LARGEST_RECORD:
-            record.problem = (
-                "too_large",
-                f"{len(raw):,} bytes is more than the log takes ({LARGEST_RECORD:,})",
-            )
-            record.raw = raw[:LARGEST_RECORD]
-        for lane, routed in self._router.route(record):
-            entry = Entry.of(routed)
-            partition = topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, shard)
-            self._routed.append((shard, partition, entry))
-            self.uncommitted_bytes += len(entry.raw)
+    def _route(self, shards: list[int], records: list[Record]) -> None:
+        topics, routes = self._cluster.topics, chain.from_iterable(map(self._router.route, batches(records)))
+        for shard, route in zip(shards, routes, strict=True):
+            for lane, routed in route:
+                entry = Entry.of(routed)
+                partition = topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, shard)
+                self._routed.append((shard, partition, entry))
+                self.uncommitted_bytes += len(entry.raw)
+
+
+def _cut_to_size(record: Record) -> Record:
+    if len(raw := record.raw or b"") > LARGEST_RECORD:
+        record.problem = ("too_large", f"{len(raw):,} bytes is more than the log takes ({LARGEST_RECORD:,})")
+        record.raw = raw[:LARGEST_RECORD]
+    return record

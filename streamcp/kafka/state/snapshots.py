@@ -52,8 +52,10 @@ class Snapshots:
         self.tracked[key] = Tracked(head, stored)
         self.digest ^= head.output_crc
 
-    def note(self, key: str | None, place: int, output_crc: int, since: tuple[int, float]) -> None:
-        tracked, exists = self.tracked.get(key), key in self._stage.names
+    def note(
+        self, key: str | None, exists: bool, place: int, output_crc: int, since: tuple[int, float]
+    ) -> None:
+        tracked = self.tracked.get(key)
         if tracked is None:
             if not exists:
                 return

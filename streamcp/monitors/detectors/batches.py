@@ -1,32 +1,24 @@
-"""A calibrator's results over arrays, as the columns that the detectors' loop takes."""
+"""A calibrator's results over arrays, as the score rows that the detectors take."""
 
 from typing import Any
 
 import numpy as np
 
-from streamcp.conformal import Batch
+from streamcp.conformal import Batch, score_row
 from streamcp.conformal.compiled import Array
-from streamcp.monitors.detectors.outcome_bets import UNJUDGED
 
 
-def columns_of(batch: Batch, epsilons: tuple[float, ...], follows_delay: bool) -> list[Array]:
-    """Seqs, errors, residuals, missed, unfilled and delays, as `ValidityMonitor.update` makes them."""
-    count = len(batch.errors)
-
-    def masks(flags: Array) -> Array:
-        bits = np.zeros(count, np.int64)
-        for bit, epsilon in enumerate(epsilons):
-            bits |= flags[:, batch.epsilon.index(epsilon)].astype(np.int64) << bit
-        return bits
-
-    missed = masks(batch.missed)
-    unfilled = missed.copy() if batch.rescued is None else missed | masks(batch.rescued)
-    cold = np.flatnonzero(batch.warming_up)
-    unfilled[cold] = UNJUDGED
-    missed[cold if len(batch.epsilon) == 1 else cold[batch.missed[cold].all(axis=1)]] = UNJUDGED
-    residuals = np.full(count, np.nan) if batch.residuals is None else batch.residuals
-    delays = batch.delays if follows_delay else np.zeros(count)
-    return [batch.first_seq + np.arange(count), batch.errors, residuals, missed, unfilled, delays]
+def heads_of(batch: Batch, epsilons: tuple[float, ...]) -> Array:
+    """As `score_row.head_of` makes them, for a monitor that watches these levels."""
+    rows = np.zeros((len(batch.errors), score_row.HEAD))
+    bits = np.array([1 << epsilons.index(level) if level in epsilons else 0 for level in batch.epsilon])
+    rows[:, score_row.SEQ] = batch.first_seq + np.arange(len(rows))
+    rows[:, score_row.ERROR], rows[:, score_row.DELAY] = batch.errors, batch.delays
+    rows[:, score_row.RESIDUAL] = np.nan if batch.residuals is None else batch.residuals
+    rows[:, score_row.MISSED], rows[:, score_row.MISSES] = batch.missed @ bits, batch.missed.sum(axis=1)
+    rows[:, score_row.RESCUED] = 0 if batch.rescued is None else batch.rescued @ bits
+    rows[:, score_row.WARMING_UP], rows[:, score_row.LEVELS] = batch.warming_up, len(batch.epsilon)
+    return rows
 
 
 def rows_by_category(batch: Batch) -> dict[Any, Any]:

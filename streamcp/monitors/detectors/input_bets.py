@@ -20,10 +20,11 @@ from statistics import NormalDist
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, Direct, inlined, kernel, uniform
+from streamcp.conformal.compiled import NO_ROOM, Array, Direct, inlined, kernel, matrix, uniform, vector
 from streamcp.monitors.detectors import incidents
-from streamcp.monitors.detectors.bag import FULL, rank_and_add
+from streamcp.monitors.detectors.bag import ANCHOR, FULL, GAPS, rank_and_add
 from streamcp.monitors.detectors.bets import EDGES, cell_of, payoffs_of, shift
+from streamcp.monitors.explain.sample import latest_row
 
 WIDTHS = np.diff(EDGES)
 SHIFTS = (0.3, -0.3, 0.8, -0.8, 1.8, -1.8)  # of a Gaussian, from timid to bold
@@ -49,6 +50,7 @@ COLUMN = np.dtype(
     ]
 )
 STATE = np.dtype([("count", "i8"), ("seed", "i8"), ("threshold", "f8"), ("column", "i8"), ("since", "i8")])
+STATES, DETECTORS, COLUMNS, ANCHORS, COUNTS, WATCHED, OFFERED = range(7)  # the arrays of the block
 
 
 @inlined
@@ -67,22 +69,26 @@ def _bet(columns: Array, at: int, cell: int, seq: int) -> float:
     return total
 
 
-@inlined
-def _update(
-    states: Array,
-    detectors: Array,
-    columns: Array,
-    anchors: Array,
-    counts: Array,
-    watched: Array,
-    rows: Array,
-    row: int,
-) -> bool:
-    """Take a row of the sample, and return whether the incident opened or resolved."""
-    state, seq = states[0], int(rows[row, 0])
+@kernel
+def has_room(block: int) -> bool:
+    capacity = matrix(block, ANCHORS, ANCHOR).shape[1]
+    return bool(capacity == GAPS or vector(block, STATES, STATE)[0].count < capacity)
+
+
+@kernel
+def take(block: int, sample: int, stride: int) -> int:
+    """Bet on the sample's latest row, and return 1 if the incident opened or resolved. There must be room."""
+    row, offered = latest_row(sample), vector(block, OFFERED, np.int64)
+    offered[0] += 1
+    states, detectors = vector(block, STATES, STATE), vector(block, DETECTORS, incidents.DETECTOR)
+    columns, watched = vector(block, COLUMNS, COLUMN), vector(block, WATCHED, np.int64)
+    anchors, counts = matrix(block, ANCHORS, ANCHOR), matrix(block, COUNTS, np.uint32)
+    if not len(watched) or (stride > 1 and (offered[0] - 1) % stride):
+        return 0
+    state, seq = states[0], int(row[0])
     total, most, richest = 0.0, 0.0, 0
     for at in watched:
-        value, size = rows[row, at + 1], columns[at].size % FULL
+        value, size = row[at + 1], columns[at].size % FULL
         tie, place = uniform(state.seed, state.count, 2 * at), uniform(state.seed, state.count, 2 * at + 1)
         rank = rank_and_add(anchors, counts, at, size, -math.inf if math.isnan(value) else value, tie, place)
         columns[at].size = size + 1
@@ -92,30 +98,16 @@ def _update(
             most, richest = capital, at
     state.count += 1
     if total < state.threshold:
-        return bool(detectors[0].open) and incidents.resolve_if_quiet(detectors, 0, state.count)
+        return int(bool(detectors[0].open) and incidents.resolve_if_quiet(detectors, 0, state.count))
     state.column, state.since = richest, columns[richest].run_start[np.argmax(columns[richest].capital)]
     columns[richest].size = 0
     for at in watched:
         for bet in range(BETS):
             columns[at].capital[bet] = columns[at].best_run[bet] = 0.0
-    return incidents.alarm(detectors, 0, state.count)
+    return int(incidents.alarm(detectors, 0, state.count))
 
 
 @Direct
 @kernel
-def update(
-    states: Array,
-    detectors: Array,
-    columns: Array,
-    anchors: Array,
-    counts: Array,
-    watched: Array,
-    rows: Array,
-    start: int,
-    count: int,
-) -> int:
-    """Take `count` rows, or stop after one that brings news. Returns which that was, from 1, or else 0."""
-    for taken in range(count):
-        if _update(states, detectors, columns, anchors, counts, watched, rows, start + taken):
-            return taken + 1
-    return 0
+def update(block: int, sample: int, stride: int) -> int:
+    return take(block, sample, stride) if has_room(block) else NO_ROOM

@@ -1,8 +1,9 @@
 """The five detectors' kernel: bet on each outcome, and alarm when the capital is too large for chance.
 
+In the block, `states` is one `STATE` record, and `offered` counts outcomes, with those that a stride skips.
 `detectors` has an under- and an over-coverage record for each level, then one each for larger scores, smaller
-scores and bias. `anchors` and `counts` are the bags (`bag.py`) of scores and of signed residuals. `history`
-is a ring of the latest outcomes, for dating and explaining a change. One outcome does this:
+scores and bias. `anchors` and `counts` are the bags (`bag.py`) of scores and of signed residuals. `history` is a
+ring of the latest outcomes, for dating and explaining a change. One outcome, as a score row, does this:
 
 1. Its score and residual are ranked in their bags, and it joins the history.
 2. Each bet (`bets.py`) moves its capital by the Shiryaev–Roberts rule, C ← (C + 1)·payoff. The added 1 starts
@@ -23,9 +24,20 @@ import math
 
 import numpy as np
 
-from streamcp.conformal.compiled import DRAW_BAGS, Array, Direct, inlined, kernel, uniform
+from streamcp.conformal import score_row
+from streamcp.conformal.compiled import (
+    DRAW_BAGS,
+    NO_ROOM,
+    Array,
+    Direct,
+    inlined,
+    kernel,
+    matrix,
+    uniform,
+    vector,
+)
 from streamcp.monitors.detectors import incidents
-from streamcp.monitors.detectors.bag import FULL, rank_and_add
+from streamcp.monitors.detectors.bag import ANCHOR, FULL, rank_and_add
 from streamcp.monitors.detectors.bets import (
     BET_COUNTS,
     BIAS,
@@ -57,7 +69,15 @@ EVENT = np.dtype(
     ]
 )
 SCORES, RESIDUALS = 0, 1
-UNJUDGED = -1  # in place of `missed` or `unfilled`, in warm-up
+STATES, DETECTORS, ANCHORS, COUNTS, HISTORY, OFFERED = range(6)
+QUIET, NEWS = 0, 1  # what became of an outcome, if it was not `NO_ROOM`
+# A monitor's tuning is an array of floats, which ends with the levels.
+STRIDE, TOLERANCE, FOLLOWS_DELAY, EPSILONS = range(4)
+
+
+def tuning_for(epsilons: tuple[float, ...], tolerance: float | str, stride: int) -> bytes:
+    follows_delay = tolerance == "auto"
+    return np.array([stride, 0.0 if follows_delay else tolerance, follows_delay, *epsilons], float).tobytes()
 
 
 def new_detectors(levels: int) -> Array:
@@ -104,25 +124,37 @@ def _change_age(history: Array, now: int, span: int, kind: int, level: int, bet:
     return best_age
 
 
-@inlined
-def _update(
-    states: Array,
-    detectors: Array,
-    anchors: Array,
-    counts: Array,
-    history: Array,
-    epsilons: Array,
-    outcome: tuple[int, float, float, int, int],
-    tolerance: float,
-    delay: float,
-) -> bool:
-    seq, error, residual, missed, unfilled = outcome
-    state, slack = states[0], slack_for(delay)
+@kernel
+def has_room(block: int) -> bool:
+    capacity = len(vector(block, HISTORY, EVENT))
+    return bool(capacity == HISTORY_LENGTH or vector(block, STATES, STATE)[0].count < capacity)
+
+
+@kernel
+def take(block: int, tuning: Array, row: Array) -> int:
+    """Take one outcome, and return `NEWS` if an incident opened or resolved. There must be room.
+
+    The coverage detectors allow ε to be off by the tolerance, and by slack_for(delay)·√(ε(1 − ε)) more if they
+    follow the delay.
+    """
+    offered, stride = vector(block, OFFERED, np.int64), int(tuning[STRIDE])
+    offered[0] += 1
+    if stride > 1 and (offered[0] - 1) % stride:
+        return QUIET
+    states, detectors = vector(block, STATES, STATE), vector(block, DETECTORS, incidents.DETECTOR)
+    anchors, counts = matrix(block, ANCHORS, ANCHOR), matrix(block, COUNTS, np.uint32)
+    state, history = states[0], vector(block, HISTORY, EVENT)
+    error, residual = row[score_row.ERROR], row[score_row.RESIDUAL] if len(anchors) == 2 else math.nan
+    slack = slack_for(row[score_row.DELAY] if tuning[FOLLOWS_DELAY] else 0.0)
+    # In warm-up, larger ε may be past theirs. So a miss counts, unless it is of a class that is new to them all.
+    is_warm = not row[score_row.WARMING_UP]
+    tells_of_misses = is_warm or row[score_row.LEVELS] not in (1.0, row[score_row.MISSES])
+    missed, rescued = int(row[score_row.MISSED]), int(row[score_row.RESCUED])
     at = state.count % len(history)
     event = history[at]
-    event.seq, event.judged = seq, (missed != UNJUDGED) << UNDER | (unfilled != UNJUDGED) << OVER
+    event.seq, event.judged = int(row[score_row.SEQ]), tells_of_misses << UNDER | is_warm << OVER
     event.value = min(max(error if math.isnan(residual) else residual, -1e38), 1e38)
-    event.missed, event.unfilled = max(missed, 0), max(unfilled, 0)
+    event.missed, event.unfilled = missed * tells_of_misses, (missed | rescued) * is_warm
     for bag in range(1 if math.isnan(residual) else 2):
         size = state.bag_sizes[bag] % FULL
         tie = uniform(state.seed, state.count, DRAW_BAGS + 2 * bag)
@@ -139,8 +171,8 @@ def _update(
         if seen < 0:
             continue
         if kind <= OVER:
-            epsilon = epsilons[detector.level]
-            margin = tolerance + slack * math.sqrt(epsilon * (1 - epsilon))
+            epsilon = tuning[EPSILONS + detector.level]
+            margin = tuning[TOLERANCE] + slack * math.sqrt(epsilon * (1 - epsilon))
             rate = min(epsilon + margin, 1.0) if kind == UNDER else max(epsilon - margin, 0.0)
         total = 0.0
         if kind != OVER or rate > 0:
@@ -168,54 +200,18 @@ def _update(
         state.bag_sizes[SCORES] = 0
         incidents.restart(detectors, len(detectors) - 3, now)
         incidents.restart(detectors, len(detectors) - 2, now)
-    return news
+    return NEWS if news else QUIET
 
 
 @Direct
 @kernel
-def update(
-    states: Array,
-    detectors: Array,
-    anchors: Array,
-    counts: Array,
-    history: Array,
-    epsilons: Array,
-    seq: int,
-    error: float,
-    residual: float,
-    missed: int,
-    unfilled: int,
-    tolerance: float,
-    delay: float,
-) -> bool:
-    """Take one outcome, and return whether an incident opened or resolved.
-
-    `residual` is NaN for classes. The coverage detectors allow
-    ε to be off by tolerance + slack_for(delay)·√(ε(1 − ε)).
-    """
-    outcome = (seq, error, residual, missed, unfilled)
-    return _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delay)
-
-
-@kernel
-def update_until_news(
-    states: Array,
-    detectors: Array,
-    anchors: Array,
-    counts: Array,
-    history: Array,
-    epsilons: Array,
-    seqs: Array,
-    errors: Array,
-    residuals: Array,
-    missed: Array,
-    unfilled: Array,
-    tolerance: float,
-    delays: Array,
-) -> int:
-    """Take outcomes until one brings news, and return how many were taken."""
-    for at in range(len(seqs)):
-        outcome = (seqs[at], errors[at], residuals[at], missed[at], unfilled[at])
-        if _update(states, detectors, anchors, counts, history, epsilons, outcome, tolerance, delays[at]):
-            return at + 1
-    return len(seqs)
+def update(block: int, tuning: bytes, heads: bytes, start: int) -> tuple[int, int]:
+    """Take the heads of score rows until one brings `NEWS` or finds `NO_ROOM`. Returns that, and where to go on."""
+    own_tuning, values = np.frombuffer(tuning, np.float64), np.frombuffer(heads, np.float64)
+    count = len(values) // score_row.HEAD
+    for at in range(start, count):
+        if not has_room(block):
+            return NO_ROOM, at
+        if take(block, own_tuning, values[score_row.HEAD * at :]) == NEWS:
+            return NEWS, at + 1
+    return QUIET, count

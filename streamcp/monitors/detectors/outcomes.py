@@ -1,12 +1,12 @@
 """The detectors of one Mondrian category, and the alerts that they have open."""
 
-import math
+import functools
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamcp.conformal.compiled import Array, OwnsArrays, grown, pack, unpack
+from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts
 from streamcp.monitors.alerts import Alert
@@ -14,6 +14,7 @@ from streamcp.monitors.detectors import outcome_bets
 from streamcp.monitors.detectors.bag import ANCHOR, NO_COUNTS, with_room
 from streamcp.monitors.detectors.bets import BIAS, KINDS, OVER, UNDER
 from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, FIRST_HOLD
+from streamcp.monitors.detectors.outcome_bets import ANCHORS, DETECTORS, HISTORY, OFFERED, STATES
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
 from streamcp.monitors.explain.sample import Sample
@@ -21,19 +22,32 @@ from streamcp.monitors.explain.sample import Sample
 REFERENCE = 2000
 
 
-class OutcomeDetectors(OwnsArrays):
-    __slots__ = ("anchors", "category", "counts", "detectors", "history", "offered", "open", "room", "states")
+_new_detectors = functools.lru_cache(maxsize=16)(outcome_bets.new_detectors)
+_DTYPES = (outcome_bets.STATE, DETECTOR, ANCHOR, NO_COUNTS.dtype, outcome_bets.EVENT)
+
+
+class OutcomeDetectors:
+    __slots__ = ("block", "category", "open")
 
     def __init__(self, category: Any, levels: int, signed: bool, seed: int) -> None:
         self.category = category
-        self.states = np.zeros(1, outcome_bets.STATE)
-        self.states["seed"] = seed
-        self.detectors = outcome_bets.new_detectors(levels)
-        self.anchors, self.counts = np.zeros((2 if signed else 1, 0), ANCHOR), NO_COUNTS
-        self.history = np.zeros(0, outcome_bets.EVENT)
+        states = np.zeros(1, outcome_bets.STATE)
+        states["seed"] = seed
+        anchors, history = np.zeros((2 if signed else 1, 0), ANCHOR), np.zeros(0, outcome_bets.EVENT)
+        self.block = Block(states, _new_detectors(levels), anchors, NO_COUNTS, history, np.zeros(1, np.int64))
         self.open: dict[int, Alert] = {}
-        self.offered = 0  # outcomes, with those that a stride skips
-        self.room: float = 0  # outcomes that fit before the arrays must grow
+
+    @property
+    def states(self) -> Array:
+        return self.block[STATES]
+
+    @property
+    def detectors(self) -> Array:
+        return self.block[DETECTORS]
+
+    @property
+    def offered(self) -> int:
+        return int(self.block[OFFERED][0])
 
     @property
     def count(self) -> int:
@@ -42,15 +56,14 @@ class OutcomeDetectors(OwnsArrays):
     @property
     def signed(self) -> bool:
         """Whether outcomes have residuals, which get a bag of their own."""
-        return len(self.anchors) == 2
+        return len(self.block[ANCHORS]) == 2
 
     def make_room(self, extra: int) -> None:
-        capacity = capacity_for(self.count + extra, outcome_bets.HISTORY_LENGTH)
-        if capacity > len(self.history):
-            self.history = grown(self.history, capacity)
-            self.anchors, self.counts = with_room(self.anchors, self.counts, len(self.anchors), capacity)
-        full_size = len(self.history) == outcome_bets.HISTORY_LENGTH
-        self.room = math.inf if full_size else len(self.history) - self.count
+        states, detectors, anchors, counts, history, offered = self.block.arrays()
+        capacity = capacity_for(int(states["count"][0]) + extra, outcome_bets.HISTORY_LENGTH)
+        if capacity > len(history):
+            bags = with_room(anchors, counts, len(anchors), capacity)
+            self.block.fill(states, detectors, *bags, grown(history, capacity), offered)
 
     def take_news(
         self, epsilons: tuple[float, ...], learning_until: int, sample: Sample | None
@@ -68,7 +81,8 @@ class OutcomeDetectors(OwnsArrays):
         return news
 
     def _latest(self, count: int) -> Array:
-        return self.history[np.arange(max(0, self.count - count), self.count) % len(self.history)]
+        history = self.block[HISTORY]
+        return history[np.arange(max(0, self.count - min(count, len(history))), self.count) % len(history)]
 
     def _firing(self, detector: Any, epsilons: tuple[float, ...], learning_until: int) -> Alert:
         number, level = int(detector["kind"]), int(detector["level"])
@@ -88,7 +102,7 @@ class OutcomeDetectors(OwnsArrays):
         )
 
     def _explained(self, alert: Alert, age: int, sample: Sample | None) -> Alert:
-        values = self._latest(min(age + REFERENCE, len(self.history)))["value"].astype(float)
+        values = self._latest(age + REFERENCE)["value"].astype(float)
         before, after = values[:-age], values[-age:]
         residuals = (before, after) if self.signed else None
         if residuals and alert.kind != "bias":
@@ -106,18 +120,17 @@ class OutcomeDetectors(OwnsArrays):
         )
 
     def state(self) -> Any:
-        arrays = (self.states, self.detectors, self.anchors, self.counts, self.history)
-        return [self.category, self.offered, msgspec.to_builtins(list(self.open.items())), *map(pack, arrays)]
+        opened = msgspec.to_builtins(list(self.open.items()))
+        return [self.category, self.offered, opened, *map(pack, self.block.arrays()[:OFFERED])]
 
     @classmethod
     def restore(cls, state: Any) -> "OutcomeDetectors":
         watch = cls.__new__(cls)
-        watch.category, watch.offered, opened, states, capital, anchors, counts, history = state
+        watch.category, offered, opened, *arrays = state
         watch.open = {index: msgspec.convert(alert, Alert) for index, alert in opened}
-        watch.states, watch.detectors = unpack(states, outcome_bets.STATE), unpack(capital, DETECTOR)
-        watch.anchors, watch.counts = unpack(anchors, ANCHOR), unpack(counts, NO_COUNTS.dtype)
-        watch.history = unpack(history, outcome_bets.EVENT)
-        watch.room = 0
+        watch.block = Block(
+            *(unpack(*pair) for pair in zip(arrays, _DTYPES, strict=True)), np.array([offered])
+        )
         return watch
 
 

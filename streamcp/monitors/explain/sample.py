@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, OwnsArrays, grown, kernel, pack, uniform, unpack
+from streamcp.conformal.compiled import Array, Block, grown, kernel, matrix, pack, uniform, unpack, vector
 from streamcp.conformal.window import capacity_for
 
 WHOLE = 128  # one of this age or less is kept for certain, and one of age a with probability WHOLE/a
 MOST_TEXTS = 256
+SIZE, ROWS = range(2)  # the arrays of the block
 
 
 @kernel
@@ -31,6 +32,29 @@ def _thin(rows: Array) -> int:
     return kept
 
 
+@kernel
+def has_room(block: int) -> bool:
+    return bool(vector(block, SIZE, np.int64)[0] < len(matrix(block, ROWS, np.float64)))
+
+
+@kernel
+def add_packed(block: int, seq: float, places: Array, values: Array) -> None:
+    """Put each value in its column of a new row. Column 0 is for one that is not sampled. There must be room."""
+    size = vector(block, SIZE, np.int64)
+    row = matrix(block, ROWS, np.float64)[size[0]]
+    row[:] = math.nan
+    for at, column in enumerate(places):
+        row[column] = values[at]
+    row[0] = seq
+    size[0] += 1
+
+
+@kernel
+def latest_row(block: int) -> Array:
+    row: Array = matrix(block, ROWS, np.float64)[vector(block, SIZE, np.int64)[0] - 1]
+    return row
+
+
 def prefixes(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"{name.strip().casefold()}." for name in names)
 
@@ -40,39 +64,44 @@ def is_within(name: Any, prefixes: tuple[str, ...]) -> bool:
     return f"{str(name).casefold()}.".startswith(prefixes)
 
 
-class Sample(OwnsArrays):
+class Sample:
     """A row is an event's seq, then its inputs. NaN is a missing value, and text stands as its hash."""
 
-    __slots__ = ("names", "quotable", "rows", "size", "strays", "texts")
+    __slots__ = ("block", "names", "quotable", "strays", "texts")
 
     def __init__(self) -> None:
         self.names: list[Any] = []
         self.texts: dict[int, dict[str, float]] = {}
         self.quotable: tuple[str, ...] = ()
         self.strays: dict[int, int] = {}  # by column: how many of its latest values were of the other type
-        self.rows = np.zeros((0, 1))
-        self.size = 0
+        self.block = Block(np.zeros(1, np.int64), np.zeros((0, 1)))
+
+    @property
+    def rows(self) -> Array:
+        """Those that are filled."""
+        size, rows = self.block.arrays()
+        return rows[: size[0]]
 
     def add_column(self, name: Any, is_text: bool) -> None:
         self.names.append(name)
         if is_text:
             self.texts[len(self.names)] = {}
-        self.rows = grown(self.rows, len(self.rows), 1 + len(self.names))
-        self.rows[:, -1] = math.nan
+        size, rows = self.block.arrays()
+        self.block.fill(size, np.hstack([rows, np.full((len(rows), 1), math.nan)]))
 
-    def add(self, seq: int, x: dict[Any, Any]) -> int:
-        """Return the index of the new row."""
-        if self.size == len(self.rows):
-            self._make_room()
+    def add(self, seq: int, x: dict[Any, Any]) -> None:
+        size, rows = self.block[SIZE], self.block[ROWS]
+        if size[0] == len(rows):
+            self.make_room()
+            size, rows = self.block.arrays()
         row: list[Any] = [seq, *map(x.get, self.names)]
         if self.texts or self.strays or str in map(type, row):
             self._encode(row)
         try:
-            self.rows[self.size] = row
+            rows[size[0]] = row
         except (TypeError, ValueError):  # neither text nor a number
-            self.rows[self.size] = [value if isinstance(value, int | float) else None for value in row]
-        self.size += 1
-        return self.size - 1
+            rows[size[0]] = [value if isinstance(value, int | float) else None for value in row]
+        size[0] += 1
 
     def _encode(self, row: list[Any]) -> None:
         for column, value in enumerate(row):
@@ -84,7 +113,7 @@ class Sample(OwnsArrays):
             elif self.strays:
                 self.strays.pop(column, None)
             if codes is not None:
-                row[column] = codes.get(value) or _code(str(value), codes)
+                row[column] = text_code(str(value), codes)
             elif is_text:
                 row[column] = None
 
@@ -92,7 +121,7 @@ class Sample(OwnsArrays):
         """Change the type of each column whose latest run of strays outweighs all its other values."""
         changed = []
         for column, run in list(self.strays.items()):
-            present = np.count_nonzero(~np.isnan(self.rows[: self.size, column]))
+            present = np.count_nonzero(~np.isnan(self.rows[:, column]))
             if run > present - run * (column in self.texts):
                 if self.texts.pop(column, None) is None:
                     self.texts[column] = {}
@@ -101,40 +130,37 @@ class Sample(OwnsArrays):
                 changed.append(column)
         return changed
 
-    def stage(self, rows: Array) -> int:
-        """Put as many rows as fit after the last one, and return how many. Raising `size` then adds them."""
-        if self.size == len(self.rows):
-            self._make_room()
-        count = min(len(rows), len(self.rows) - self.size)
-        self.rows[self.size : self.size + count] = rows[:count]
-        return count
-
     def split(self, since: int) -> tuple[Array, Array]:
-        rows = self.rows[: self.size]
+        rows = self.rows
         return rows[rows[:, 0] < since], rows[rows[:, 0] >= since]
 
-    def _make_room(self) -> None:
-        if self.size < 2 * WHOLE:
-            capacity = capacity_for(self.size + 1, 2 * WHOLE)
+    def make_room(self) -> None:
+        """For a sample that is full."""
+        size, rows = self.block.arrays()
+        if len(rows) < 2 * WHOLE:
+            capacity = capacity_for(len(rows) + 1, 2 * WHOLE)
         else:
-            self.size = _thin(self.rows)
-            capacity = len(self.rows) * (2 if self.size >= 0.75 * len(self.rows) else 1)
-        if capacity > len(self.rows):
-            self.rows = grown(self.rows, capacity, self.rows.shape[1])
+            size[0] = _thin(rows)
+            capacity = len(rows) * (2 if size[0] >= 0.75 * len(rows) else 1)
+        if capacity > len(rows):
+            self.block.fill(size, grown(rows, capacity, rows.shape[1]))
 
     def state(self) -> Any:
-        return [self.names, self.texts, len(self.rows), pack(self.rows[: self.size]), self.strays]
+        return [self.names, self.texts, len(self.block[ROWS]), pack(self.rows), self.strays]
 
     def restore(self, state: Any) -> None:
         self.names, self.texts, capacity, packed, *strays = state
         self.strays = dict(*strays)
         rows = unpack(packed, "f8")
-        self.rows, self.size = grown(rows, capacity, rows.shape[1]), len(rows)
+        self.block.fill(np.array([len(rows)]), grown(rows, capacity, rows.shape[1]))
 
 
-def _code(text: str, codes: dict[str, float]) -> float:
-    """A hash, since an order that came from the data would not leave ranks exchangeable."""
-    code = 1.0 + zlib.crc32(text.encode(errors="replace"))
-    if len(codes) < MOST_TEXTS:
-        codes[text] = code
+def text_code(text: str, codes: dict[str, float] | None) -> float:
+    """A hash, since an order that came from the data would not leave ranks exchangeable. `codes` keeps it."""
+    if codes is None:  # the input is not sampled
+        return 0.0
+    if (code := codes.get(text)) is None:
+        code = 1.0 + zlib.crc32(text.encode(errors="replace"))
+        if len(codes) < MOST_TEXTS:
+            codes[text] = code
     return code

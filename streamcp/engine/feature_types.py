@@ -2,11 +2,14 @@
 
 import re
 import zlib
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
 
 from streamcp.errors import Unusable
+from streamcp.features import Shape
 from streamcp.records.numbers import spells_number
 from streamcp.records.reader import Reading
 from streamcp.records.values import NO_CATEGORY, NO_VALUE, Values
@@ -20,7 +23,7 @@ SMALL, SMALL_WEIGHT = re.compile(r"\d\d?"), 0.125
 BURST = 100
 
 
-class Features(Struct, gc=False):
+class Weighed(Struct, gc=False):
     """A record's features, and what taking them changes."""
 
     x: dict[str, Any]
@@ -30,17 +33,39 @@ class Features(Struct, gc=False):
 
 
 class FeatureTypes:
-    """Each feature has a lead: above 0 it is a number, and below a category. It flips when the lead is used up."""
+    """Each feature has a lead: above 0 it is a number, and below a category. It flips when the lead is used up.
 
-    __slots__ = ("burst", "leads")
+    Nearly every record's features are what they look like, and have the last one's shape, which is then `steady`.
+    Such records are only counted, in `agreed`, until the leads are needed.
+    """
+
+    __slots__ = ("_leads", "_served", "agreed", "burst", "steady")
 
     def __init__(self, leads: dict[str, float] | None = None, burst: int | None = None) -> None:
-        self.leads = leads or {}
+        self._leads = leads or {}
         self.burst = burst
+        self.steady: Shape | None = None
+        self.agreed = self._served = 0
 
-    def read(self, reading: Reading, values: Values, most: int) -> Features:
+    @property
+    def leads(self) -> dict[str, float]:
+        if self.agreed and self.steady:
+            for name, is_text in _own(self.steady, self._served):
+                self._leads[name] += AGREES * self.agreed * (-1 if is_text else 1)
+            self.agreed = 0
+        return self._leads
+
+    def steadies(self, shape: Shape, served: int) -> bool:
+        """Make the shape `steady`, if its features have the types that they look like. The first few are `served`."""
+        leads = self.leads
+        if not all(leads.get(name, 0) * (-1 if is_text else 1) > 0 for name, is_text in _own(shape, served)):
+            return False
+        self.steady, self._served = shape, served
+        return True
+
+    def weigh(self, reading: Reading, values: Values, most: int) -> Weighed:
         """Changes nothing."""
-        flat, leads, found, new = reading.flat, self.leads, Features({}, {}), []
+        flat, leads, found, new = reading.flat, self.leads, Weighed({}, {}), []
         for name, source in reading.layout.features:
             value, lead = flat[source], leads.get(name, 0)
             if lead > 0:
@@ -73,7 +98,7 @@ class FeatureTypes:
             self._ration(found, new, max(0, most - len(leads)))
         return found
 
-    def _ration(self, found: Features, new: list[str], room: int) -> None:
+    def _ration(self, found: Weighed, new: list[str], room: int) -> None:
         if len(new) > max(BURST, room / 2):
             found.burst = zlib.crc32(ascii(new).encode())
             room *= found.burst == self.burst
@@ -81,8 +106,9 @@ class FeatureTypes:
             del found.leads[name]
             found.dropped += found.x.pop(name, None) is not None
 
-    def take(self, found: Features) -> None:
+    def take(self, found: Weighed) -> None:
         self.leads.update(found.leads)
+        self.steady = None
         if found.burst is not None:
             self.burst = found.burst
 
@@ -94,6 +120,6 @@ class FeatureTypes:
             if type(value) is not str or name.startswith("lag_") or self.leads.get(name, 0) < -AGREES
         }
 
-    def untried_texts(self, found: Features) -> list[str]:
-        """The features that are categories on the word of this record alone."""
-        return [name for name, lead in found.leads.items() if lead < 0 and name not in self.leads]
+
+def _own(shape: Shape, served: int) -> Iterator[tuple[str, bool]]:
+    return islice(zip(shape.names, shape.is_text, strict=True), served, None)

@@ -1,0 +1,74 @@
+"""An outcome as a row of floats: the form in which kernels write it, monitors read it, and totals add it up.
+
+The head is what a monitor needs. `MISSED` and `RESCUED` have a bit for each level. `LEVELS` and `MISSES` count
+the regions that were issued and that missed, which may be more than a monitor watches. `RESIDUAL` is NaN for
+classes, and so is `LABEL`. After the head come four columns for each level:
+
+    SIZE       the region's length or number of classes; infinite if it is unbounded, NaN if it is warming up
+    DISTANCE   from a missed number to its bounded region, and otherwise 0
+    LOWER      the ends of a bounded region of numbers, and otherwise NaN
+    UPPER
+"""
+
+import struct
+from math import inf, nan
+
+from streamcp.conformal.compiled import Array, inlined
+from streamcp.conformal.prediction import Outcome
+from streamcp.conformal.regions import Intervals
+
+SEQ, ERROR, RESIDUAL, DELAY, MISSED, RESCUED, WARMING_UP, LEVELS, MISSES, LABEL, SCORE, P_VALUE = range(12)
+HEAD = 12
+SIZE, DISTANCE, LOWER, UPPER = range(4)
+PER_LEVEL = 4
+NO_ROW = bytearray()  # for a caller that wants none written
+_pack_head = struct.Struct(f"{HEAD}d").pack
+
+
+def row_width(levels: int) -> int:
+    return HEAD + PER_LEVEL * levels
+
+
+@inlined
+def write_level(row: Array, index: int, size: float, distance: float, lower: float, upper: float) -> None:
+    at = HEAD + PER_LEVEL * index
+    row[at + SIZE], row[at + DISTANCE], row[at + LOWER], row[at + UPPER] = size, distance, lower, upper
+
+
+def head_of(outcome: Outcome, epsilons: tuple[float, ...]) -> bytes:
+    """For a monitor that watches these levels."""
+    residual, missed, prediction = outcome.residual, outcome.missed, outcome.prediction
+    return _pack_head(
+        outcome.seq,
+        outcome.score if outcome.error is None else outcome.error,
+        nan if residual is None else residual,
+        outcome.delay,
+        _mask(missed, epsilons) if missed else 0.0,
+        _mask(outcome.rescued, epsilons) if outcome.rescued else 0.0,
+        outcome.warming_up,
+        len(prediction.levels if prediction else epsilons),
+        len(missed),
+        nan if residual is None or prediction is None else outcome.y,
+        outcome.score,
+        nan if outcome.p_value is None else outcome.p_value,
+    )
+
+
+def row_of(outcome: Outcome, epsilons: tuple[float, ...]) -> bytes:
+    """For an outcome that no kernel has written."""
+    values: list[float] = []
+    for region in outcome.warm_regions:
+        if region is None or region.unbounded:
+            values += (nan if region is None else inf, 0.0, nan, nan)
+        elif isinstance(region, Intervals) and outcome.prediction:
+            # An empty region counts as its point prediction.
+            ends = [end for ends in region.intervals for end in ends] or [outcome.prediction.point]
+            distance = min(abs(outcome.y - end) for end in ends) if region.epsilon in outcome.missed else 0.0
+            values += (region.size, distance, region.lower, region.upper)
+        else:
+            values += (region.size, 0.0, nan, nan)
+    return head_of(outcome, epsilons) + struct.pack(f"{len(values)}d", *values)
+
+
+def _mask(levels: tuple[float, ...], epsilons: tuple[float, ...]) -> int:
+    return sum([1 << bit for bit, epsilon in enumerate(epsilons) if epsilon in levels])

@@ -1,0 +1,57 @@
+"""One key's intervals, around a point prediction."""
+
+from typing import Any
+
+from streamcp.conformal import Intervals, Prediction, RegressionCalibrator
+from streamcp.conformal.checks import LARGEST
+from streamcp.engine.events import interval_event
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options
+from streamcp.errors import Unusable
+from streamcp.features import Features
+from streamcp.settings import Settings
+
+
+class Groups(dict[Any, int]):
+    """The handle of each Mondrian category's block."""
+
+    __slots__ = ("_calibrator",)
+
+    def __init__(self, calibrator: RegressionCalibrator) -> None:
+        self._calibrator = calibrator
+
+    def __missing__(self, category: Any) -> int:
+        return self.setdefault(category, self._calibrator._group_with_room(category, 0).handle)
+
+    def make_room(self, category: Any) -> None:
+        self._calibrator._group_with_room(category, 1)
+
+
+class IntervalPredictor(Calibrated):
+    __slots__ = ("groups",)
+    event = staticmethod(interval_event)
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        self.calibrator = RegressionCalibrator(**calibrator_options(settings, seed))
+        self.groups: Groups | None = Groups(self.calibrator)
+        super().__init__(settings)
+
+    def predict(
+        self, features: Features, supplied: Any, category: str | None, seq: int
+    ) -> Prediction[Intervals]:
+        if self.model is not None and not abs(supplied := self.model.predict(features)) < LARGEST:
+            raise Unusable("out_of_range", "the prediction for it would be 1e100 or more")
+        return Prediction(supplied, (), False, seq, category)
+
+    def takes_na(self, prediction: Prediction[Intervals]) -> bool:
+        return False
+
+    def observe(
+        self, prediction: Prediction[Intervals], features: Features, y: float
+    ) -> tuple[float, Any, bytes]:
+        if self.model is not None:
+            self.model.learn(features, y)
+        return y, prediction.category, b""
+
+    def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
+        super().load(parts, secret)
+        self.groups = Groups(self.calibrator)

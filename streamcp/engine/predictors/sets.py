@@ -1,0 +1,134 @@
+"""One key's sets of classes, around probabilities."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from streamcp.conformal import ClassificationCalibrator, LabelSet, Prediction, checks
+from streamcp.conformal.classes import UnknownClass, plain_match, side_of
+from streamcp.conformal.score_row import row_width
+from streamcp.engine.events import SetEvent, set_event
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options
+from streamcp.errors import Unusable
+from streamcp.features import Features
+from streamcp.records.numbers import spells_number
+from streamcp.records.two_classes import TwoClasses
+from streamcp.settings import Settings
+from streamcp.text import shown
+
+
+def require_room_for_class(y: Any, known: Collection[Any], most: int) -> None:
+    if len(known) >= most and y not in known:
+        raise Unusable("too_many_classes", f"{shown(y)} is past limits.classes ({most:,})")
+
+
+def takes_na(known: Collection[Any]) -> bool | None:
+    """Whether NA is a class beside those seen: it is among names, and not among numbers or yes and no."""
+    return any(side_of(name) is None and not spells_number(name) for name in known) if known else None
+
+
+class SetPredictor(Calibrated):
+    """With a single probability the classes are the sides False and True, and `two_classes` has their names."""
+
+    __slots__ = ("_most_classes", "_threshold", "groups", "two_classes")
+    calibrator: ClassificationCalibrator
+
+    def __init__(self, settings: Settings, seed: int) -> None:
+        conformal = settings.conformal
+        self.calibrator = ClassificationCalibrator(
+            score=conformal.score,
+            mondrian="label" if conformal.mondrian == "label" else None,
+            allow_empty=conformal.allow_empty,
+            **calibrator_options(settings, seed),
+        )
+        self.groups: Any = None
+        self.two_classes = TwoClasses(settings)
+        super().__init__(settings)
+
+    def retune(self, settings: Settings) -> None:
+        super().retune(settings)
+        self._threshold, self._most_classes = settings.costs.threshold, settings.limits.classes
+
+    def predict(
+        self, features: Features, supplied: Any, category: str | None, seq: int
+    ) -> Prediction[LabelSet]:
+        if self.model is not None:
+            return self.calibrator._issue(self.model.predict(features), category, seq, None)
+        if type(supplied) is float:
+            supplied = {False: 1.0 - supplied, True: supplied}
+        self._require_same_form(next(iter(supplied)))
+        try:
+            checks.total(sum(supplied.values()))
+        except ValueError as error:
+            raise Unusable("not_a_probability", str(error)) from None
+        return self.calibrator._issue(supplied, category, seq, None)
+
+    def takes_na(self, prediction: Prediction[LabelSet]) -> bool | None:
+        if type(prediction.point) is bool:
+            return "NA" in (self.two_classes.positive, self.two_classes.negative)
+        if self.model is None:
+            return plain_match("NA", prediction.classes) is not None
+        return takes_na(self.calibrator._classes)
+
+    def observe(
+        self, prediction: Prediction[LabelSet], features: Features, label: str
+    ) -> tuple[str, Any, Any]:
+        names, calibrator, has_sides = self.two_classes, self.calibrator, type(prediction.point) is bool
+        y: Any = names.side(label) if has_sides else label
+        if self.model is None:
+            self._require_same_form(y)  # both forms can be held before the first label fixes one
+        if not has_sides:
+            y = self._matched(prediction, label)
+        if self.model is not None:
+            self.model.learn(features, y)
+        calibrator._score(prediction, y, row := bytearray(8 * row_width(len(calibrator.epsilons))))
+        category = calibrator._category_of(prediction, y)
+        if has_sides:
+            names.learn(label, y)
+            y, category = names.name(y), names.name(y) if category is y else category
+        return y, category, row
+
+    def _matched(self, prediction: Prediction[LabelSet], label: str) -> Any:
+        """A model that learns here takes its classes from the labels, so only a served one can disagree with them."""
+        matcher, seen = self.calibrator._matcher, self.calibrator._classes
+        try:
+            y = matcher.match(prediction, label, seen) if self.model is None else label
+        except UnknownClass as error:
+            way_out = "spell them alike, or name an array's classes in model.classes"
+            raise Unusable("unmatched_class", f"{error}; {way_out}") from None
+        require_room_for_class(y, seen, self._most_classes)
+        if self.model is None:
+            matcher.note(prediction, label, y, seen)
+        return y
+
+    def event(
+        self, prediction: Prediction[LabelSet], id: str, key: str | None, time: datetime | None
+    ) -> SetEvent:
+        event = set_event(prediction, id, key, time)
+        if type(prediction.point) is bool:
+            names = (self.two_classes.name(False), self.two_classes.name(True))
+            event.prediction = names[prediction.point]
+            event.p_values = dict(zip(names, prediction.class_p_values, strict=True))
+            event.regions = tuple(
+                [
+                    LabelSet(r.epsilon, tuple(map(names.__getitem__, r.labels)), r.unbounded)
+                    for r in event.regions
+                ]
+            )
+        if self._threshold is not None:
+            event.decision = self.two_classes.decide(prediction, self._threshold)
+        return event
+
+    def _require_same_form(self, label: str | bool) -> None:
+        known = self.calibrator._classes
+        if known and type(next(iter(known))) is not type(label):
+            message = "a single probability and an object of class probabilities cannot share a key"
+            raise Unusable("not_a_probability", message)
+
+    def parts(self, secret: bytes | None) -> dict[str, Any]:
+        return super().parts(secret) | {"classes": [self.two_classes.positive, self.two_classes.negative]}
+
+    def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
+        super().load(parts, secret)
+        if "classes" in parts:
+            self.two_classes.positive, self.two_classes.negative = parts.pop("classes")

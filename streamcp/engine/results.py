@@ -1,0 +1,58 @@
+"""What a batch of records came to, as columns."""
+
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from streamcp.conformal import Prediction
+from streamcp.conformal.compiled import Array
+from streamcp.engine.events import (
+    CHANNELS,
+    IntervalEvent,
+    OutcomeEvent,
+    Output,
+    Rejection,
+    SetEvent,
+)
+from streamcp.monitors import Alert
+
+MARK = len(CHANNELS)  # in `order`: a place that the driver has marked
+
+
+class Results:
+    """The events of each channel, in order. Files, totals and metrics each read a whole list at once."""
+
+    __slots__ = (
+        *("predictions", "outcomes", "alerts", "rejected", "order"),
+        *("issued", "settled", "categories", "score_rows", "losses"),
+    )
+
+    def __init__(self) -> None:
+        self.predictions: list[IntervalEvent | SetEvent] = []
+        self.outcomes: list[OutcomeEvent] = []
+        self.alerts: list[Alert] = []
+        self.rejected: list[Rejection] = []
+        self.order = bytearray()  # the channel of each event, in the order in which they came up
+        self.issued: Sequence[Prediction[Any]] = ()  # for each of `predictions`
+        # For each of `outcomes`: the prediction, its monitor's Mondrian category, and its score row.
+        self.settled: Sequence[Prediction[Any]] = ()
+        self.categories: Sequence[Any] = ()
+        self.score_rows = bytearray()
+        self.losses: list[str] = []  # what went unjudged with a rejection: a "record" or a "label"
+
+    @property
+    def channels(self) -> tuple[list[Any], ...]:
+        return self.predictions, self.outcomes, self.alerts, self.rejected
+
+    def scores(self) -> Array:
+        """The score rows, as a table. There must be one."""
+        return np.frombuffer(self.score_rows).reshape(len(self.outcomes), -1)
+
+    def in_order(self) -> Iterator[Any]:
+        """The events of all channels, with None for each mark."""
+        return map(next, map([*map(iter, self.channels), repeat(None)].__getitem__, self.order))
+
+    def outputs(self) -> list[Output]:
+        return [Output(*pair) for pair in zip(self.order, self.in_order(), strict=True) if pair[0] != MARK]
