@@ -20,7 +20,6 @@ from streamcp.cli.config import load_settings
 from streamcp.conformal import score_row
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.context import Context
-from streamcp.engine.events import OUTCOMES, Output
 from streamcp.engine.keys import Keys
 from streamcp.records.record import batches
 
@@ -131,11 +130,11 @@ def cost_of_waiting(pending: int, seed: int) -> tuple[int, float, float]:
     records = (Record(str(position), value) for position, value in enumerate(events))
 
     def step() -> tuple[int, int]:
-        out: list[Output] = []
-        for record in islice(records, SAVE_EVERY):
-            streams.handle(record, out)
+        for item in streams.read(list(islice(records, SAVE_EVERY))):
+            streams.take(item)
+        outcomes = len(streams.results().outcomes)
         saved = sum(len(name) + len(part or b"") for name, part in streams.save_changes(None).items())
-        return sum(output.channel == OUTCOMES for output in out), saved
+        return outcomes, saved
 
     # Calibration windows and the memory of ids are state too: let them fill at every size.
     settled = 0

@@ -50,12 +50,12 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
 
     @property
     def p_values(self) -> dict[Any, float]:
-        return dict(zip(self.classes, self.class_p_values, strict=True))
+        return dict(zip(self.classes, self.class_p_values))  # noqa: B905 (a keyword slows the call)
 
     @property
     def credibility(self) -> float | None:
         """The largest p-value. When it is low, no class fits this example."""
-        return max(self.class_p_values, default=None)
+        return max(self.class_p_values) if self.class_p_values else None
 
     @property
     def confidence(self) -> float | None:

@@ -34,6 +34,9 @@ class Context:
         self.is_served, self.lags = bool(settings.fields.prediction), settings.fields.lags
         self.lag_names = [(f"lag_{lag}", lag) for lag in self.lags]
         self.tells_apart = bool(settings.category_field or settings.fields.model_version)
+        plain_model = self.is_served or settings.model.kind == "linear"
+        looks_at_each = self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies
+        self.allows_stretches = plain_model and not (looks_at_each or settings.exact)
         self.classifies = settings.classifies
         self.limits = settings.limits
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)

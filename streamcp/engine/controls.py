@@ -5,7 +5,7 @@ import zlib
 import msgspec
 from msgspec import UNSET, Struct, structs
 
-from streamcp.records.reader import Reading, Unread
+from streamcp.records.reading import Reading, Unread
 from streamcp.records.record import CONTROL, Record
 
 # The two stages: the keys' own keys, and the directory that finds a label's key by its id.
@@ -57,6 +57,16 @@ class Activity(Struct, tag="activity", omit_defaults=True):
     """Of the labels, as far as two."""
     others: float = 0.0
     """How many labels the model expected to be of another class than they were."""
+
+    def add_whole(self, records: int, most: int) -> int:
+        """Count records that held their labels, as far as `most` in all. Returns how many more there are than that."""
+        left = self.records + records - most
+        if count := records - max(left, 0):
+            self.records += count
+            self.predictions += count
+            self.labels += count
+            self.due = True
+        return left
 
     def lose(self, how: str, is_label: bool) -> None:
         self.lost += 1

@@ -58,14 +58,15 @@ class Engine:
 
     def handle_many(self, records: Sequence[Record]) -> Results:
         """The events of each in turn. How records are cut into batches changes none of them."""
-        context, take = self._context, self.keys.take
-        for item in self.keys.read(records):
-            take(item)
-            while context.forwarded:
-                forwarded, context.forwarded = context.forwarded, []
-                for stage, passed in forwarded:
-                    (take if stage == KEYS else self.by_id.take)(passed)
+        self.keys.take_all(records, self._pass_on)
         return self.keys.results()
+
+    def _pass_on(self) -> None:
+        context = self._context
+        while context.forwarded:
+            forwarded, context.forwarded = context.forwarded, []
+            for stage, item in forwarded:
+                (self.keys if stage == KEYS else self.by_id).take(item)
 
     def snapshot(self) -> bytes:
         keys, by_id = self.keys.save_all(), self.by_id.save_all()

@@ -64,9 +64,10 @@ def interval_event(
 
 
 def set_event(prediction: Prediction[LabelSet], id: str, key: str | None, time: datetime | None) -> SetEvent:
+    p_values, confidence, credibility = prediction.p_values, prediction.confidence, prediction.credibility
+    seq, point, warming_up = prediction.seq, prediction.point, prediction.warming_up
     return SetEvent(
-        *(id, key, prediction.seq, time, prediction.point, prediction.warming_up),
-        *(prediction.p_values, prediction.confidence, prediction.credibility, prediction.levels),
+        id, key, seq, time, point, warming_up, p_values, confidence, credibility, prediction.levels
     )
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from streamcp.errors import Unusable
 from streamcp.features import Shape
 from streamcp.records.numbers import spells_number
-from streamcp.records.reader import Reading
+from streamcp.records.reading import Reading
 from streamcp.records.values import NO_CATEGORY, NO_VALUE, Values
 from streamcp.text import as_text
 

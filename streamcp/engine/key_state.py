@@ -5,11 +5,15 @@ from typing import Any
 from streamcp.engine.context import Context
 from streamcp.engine.labels.join import Join
 from streamcp.engine.scorer import Scorer
+from streamcp.engine.step import INPUTS, ISSUE, SETTLE, pack_step
+from streamcp.features import Shape
 from streamcp.monitors.alerts import resolved
-from streamcp.records.reader import WHOLE, Reading
+from streamcp.records.reading import WHOLE, Reading
 
 
 class KeyState(Scorer):
+    __slots__ = ("join",)
+
     def __init__(self, context: Context, key: str | None) -> None:
         super().__init__(context, key)
         self.join: Join | None = None
@@ -30,6 +34,25 @@ class KeyState(Scorer):
         self.records += 1
         if alerts := self.gaps.taken(self.seq):
             self.announce(alerts, reading.time)
+
+    def is_settled_on(self, shape: Shape) -> bool:
+        """Whether an example of this shape, with its label and a new id, would only add to the counts."""
+        if self.types.steady is not shape or self.join or not self.records or not self.gaps.is_calm:
+            return False
+        return not shape.names or self.monitor.inputs().shape is shape
+
+    def blank_steps(self) -> bytes:
+        """The two steps for such an example, with zeros for all that differs from one to the next."""
+        group, shape = self.predictor.groups[None], self.types.steady  # type: ignore[index]
+        inputs = self.monitor.inputs().wiring + bytes(8 * len(shape.names)) if shape and shape.names else b""
+        settle = pack_step(SETTLE, group, self.monitor.watch(None).block.handle, 0, 0.0, 0.0)
+        return pack_step(ISSUE | INPUTS if inputs else ISSUE, group, 0, 0, 0.0, 0.0) + inputs + settle
+
+    def count_plain(self, examples: int) -> None:
+        self.seq += examples
+        self.records += examples
+        self.types.agreed += examples
+        self.gaps.taken_whole(examples, self.seq)
 
     def note_time(self, time: float) -> None:
         """The later of the last two counts, so that one wrong time neither ends a key nor keeps it for ever."""

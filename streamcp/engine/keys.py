@@ -1,5 +1,7 @@
 """The keys that one process, or one partition, serves."""
 
+from collections.abc import Callable, Sequence
+
 from streamcp.engine.context import Context
 from streamcp.engine.controls import (
     BY_ID,
@@ -18,8 +20,9 @@ from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.join import Join
 from streamcp.engine.stage import Census, Stage
 from streamcp.engine.state.snapshot import PICKLE, Reset
+from streamcp.engine.stretches import SHORTEST, Stretches
 from streamcp.errors import Refused, Stopped, Unusable
-from streamcp.records.reader import Reading
+from streamcp.records.reading import Reading
 from streamcp.records.record import SPLIT_EXAMPLE, Record
 from streamcp.settings import Settings
 from streamcp.text import shown
@@ -81,6 +84,30 @@ class Keys(Stage[KeyState]):
         super().retune(settings)
         for state in self.members.values():
             state.retune()
+
+    def take_all(self, records: Sequence[Record], pass_on: Callable[[], None]) -> None:
+        """`pass_on` is called as soon as something has been forwarded."""
+        context, batch, start = self.context, self.context.reader.read(records), 0
+        stretches = Stretches.of(batch, self.members) if context.allows_stretches else None
+        items: Sequence[Item] = ()
+        while start < len(records):
+            length = stretches.length(start) if stretches and self._is_calm() else 0
+            if stretches and length >= SHORTEST and (length := stretches.write(context.tape, start, length)):
+                left = length
+                while (left := context.activity.add_whole(left, REPORT_RECORDS)) >= 0:
+                    self._report_activity()
+                pass_on()
+            else:
+                items, length = items or batch.each(), SHORTEST if stretches else len(records)
+                for item in items[start : start + length]:
+                    self.take(item)
+                    if context.forwarded:
+                        pass_on()
+            start += length
+
+    def _is_calm(self) -> bool:
+        counter = self.members.get(None)
+        return not self.context.activity.lost and (counter is None or counter.gaps.is_calm)
 
     def take(self, item: Item) -> None:
         context = self.context

@@ -26,7 +26,16 @@ class Results:
 
     __slots__ = (
         *("predictions", "outcomes", "alerts", "rejected", "order"),
-        *("issued", "settled", "categories", "score_rows", "losses"),
+        *(
+            "prediction_keys",
+            "prediction_seqs",
+            "outcome_keys",
+            "issued",
+            "settled",
+            "categories",
+            "score_rows",
+            "losses",
+        ),
     )
 
     def __init__(self) -> None:
@@ -35,9 +44,13 @@ class Results:
         self.alerts: list[Alert] = []
         self.rejected: list[Rejection] = []
         self.order = bytearray()  # the channel of each event, in the order in which they came up
-        self.issued: Sequence[Prediction[Any]] = ()  # for each of `predictions`
-        # For each of `outcomes`: the prediction, its monitor's Mondrian category, and its score row.
-        self.settled: Sequence[Prediction[Any]] = ()
+        self.prediction_keys: Sequence[str | None] = ()
+        self.prediction_seqs: Sequence[int] = ()
+        self.outcome_keys: Sequence[str | None] = ()
+        # For each of `predictions`: all that is known of it, or None if its event says it all.
+        self.issued: Sequence[Prediction[Any] | None] = ()
+        # For each of `outcomes`: the same, its monitor's Mondrian category, and its score row.
+        self.settled: Sequence[Any] = ()
         self.categories: Sequence[Any] = ()
         self.score_rows = bytearray()
         self.losses: list[str] = []  # what went unjudged with a rejection: a "record" or a "label"

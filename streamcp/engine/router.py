@@ -7,7 +7,8 @@ from msgspec import structs
 
 from streamcp.engine.controls import BY_ID, KEYS, bucket_of
 from streamcp.engine.labels.id_index import recipients
-from streamcp.records.reader import HELD, LABEL_ONLY, Reader, Reading
+from streamcp.records.reader import Reader
+from streamcp.records.reading import HELD, LABEL_ONLY, Reading
 from streamcp.records.record import LABEL, Record
 from streamcp.settings import Settings
 
@@ -29,7 +30,7 @@ class Router:
         """For each record, where it goes. One that is too broken to have a key keeps none."""
         reader, by_id = self._reader, self._settings.finds_keys_by_id
         records = list(map(reader.without_ignored, records))
-        for record, reading in zip(records, reader.read(records, contents=False), strict=True):
+        for record, reading in zip(records, reader.read(records, contents=False).each(), strict=True):
             if by_id and isinstance(reading, Reading):
                 yield self._by_id(record, reading)
             else:

@@ -20,10 +20,11 @@ from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.labels.unmatched import UnmatchedLabels
 from streamcp.engine.predictors.predictor import Scored, new_predictor
 from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
+from streamcp.engine.tape import NOTES
 from streamcp.errors import Unusable
 from streamcp.features import NO_FEATURES, Features
 from streamcp.monitors import Alert
-from streamcp.records.reader import HELD, Reading
+from streamcp.records.reading import HELD, Reading
 from streamcp.records.record import Record
 from streamcp.records.values import NA
 from streamcp.text import shown
@@ -37,6 +38,23 @@ class Scorer:
 
     In `recent`, a finished id has its label, where that came apart, and its example's fingerprint.
     """
+
+    __slots__ = (
+        *(
+            "context",
+            "key",
+            "seed",
+            "seq",
+            "records",
+            "last_times",
+            "predictor",
+            "monitor",
+            "recent",
+            "types",
+            "gaps",
+        ),
+        *("_undecided", "_categories", "_latest_labels", "_lags", "_unmatched", "_versions", "_watched_from"),
+    )
 
     def __init__(self, context: Context, key: str | None) -> None:
         settings = context.settings
@@ -163,31 +181,30 @@ class Scorer:
     def _write_issue(self, reading: Reading, prediction: Prediction[Any], inputs: Features) -> int:
         """Return its number on the tape."""
         tape, groups, flags, alerts = self.context.tape, self.predictor.groups, ISSUE, None
+        seq, category, point = prediction.seq, prediction.category, prediction.point
         if inputs.numbers:
             detector = self.monitor.inputs()
             if inputs.shape is detector.shape or detector.fits(inputs.shape):
                 flags = ISSUE | INPUTS
             else:
                 tape.run()
-                alerts = detector.update(inputs.as_dict(), prediction.seq)
+                alerts = detector.update(inputs.as_dict(), seq)
         if groups is None:
             tape.results.predictions.append(
                 self.predictor.event(prediction, reading.id, self.key, reading.time)
             )
-            tape.steps += pack_step(flags, 0, 0, prediction.seq, 0.0, 0.0)
+            tape.steps += pack_step(flags, 0, 0, seq, 0.0, 0.0)
         else:
-            tape.steps += pack_step(
-                flags, groups[prediction.category], 0, prediction.seq, prediction.point, 0.0
-            )
+            tape.steps += pack_step(flags, groups[category], 0, seq, point, 0.0)
         if flags:
             tape.steps += detector.wiring + inputs.numbers
             if inputs.texts:
                 tape.steps += detector.coded(inputs.texts)
-        tape.issues.append((self, reading.id, reading.time, prediction))
+        tape.issues += (self, self.key, reading.id, reading.time, seq, category, prediction, point)
         tape.results.order.append(PREDICTIONS)
         if alerts:
             self.announce(alerts, reading.time)
-        return len(tape.issues) - 1
+        return len(tape.issues) // NOTES - 1
 
     def _to_keep(self, prediction: Prediction[Any], features: Features) -> Prediction[Any]:
         return prediction if self.context.is_served else structs.replace(prediction, x=features.as_dict())
@@ -275,16 +292,16 @@ class Scorer:
             tape.steps += pack_step(
                 SETTLE | number << FLAG_BITS, groups[category], watch, seq, prediction.point, y
             )
-        tape.settles.append((self, id, time, prediction, y, category))
+        tape.settles += (self, self.key, id, time, seq, category, prediction, y)
         tape.results.order.append(OUTCOMES)
         if self.context.classifies:
             self.gaps.classified(y, row)
             if self._undecided:
                 self._decide(time)
 
-    def attend(self, stop: int, prediction: Prediction[Any], category: Any) -> list[Alert]:
+    def attend(self, stop: int, seq: int, category: Any) -> list[Alert]:
         if stop == step.INPUT_NEWS:
-            return self.monitor.inputs().news(prediction.seq)
+            return self.monitor.inputs().news(seq)
         if stop == step.OUTCOME_NEWS:
             return self.monitor.outcome_news(category)
         if stop == step.SAMPLE_FULL:

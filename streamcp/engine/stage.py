@@ -55,7 +55,7 @@ class Stage(Generic[Member]):
     def read(self, records: Sequence[Record]) -> Sequence[Item]:
         """Changes nothing."""
         others = [record for record in records if record.source != CONTROL]
-        readings = self.context.reader.read(others)
+        readings = self.context.reader.read(others).each()
         if len(others) == len(records):
             return readings
         rest = iter(readings)

@@ -50,7 +50,7 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec import structs
 
-from streamcp.conformal import Intervals, Prediction, score_row
+from streamcp.conformal import Intervals, score_row
 from streamcp.conformal.intervals import ticket_size
 from streamcp.conformal.prediction import levels_in
 from streamcp.engine import step
@@ -70,12 +70,12 @@ from streamcp.monitors.detectors.outcome_bets import tuning_for
 from streamcp.records.record import Record
 from streamcp.settings import Settings
 
+NOTES = 8  # items for each step
+
 
 class Owner(Protocol):
-    key: str | None
-
-    def attend(self, stop: int, prediction: Prediction[Any], category: Any) -> list[Alert]:
-        """Do what the loop has stopped for, at a step of this prediction."""
+    def attend(self, stop: int, seq: int, category: Any) -> list[Alert]:
+        """Do what the loop has stopped for."""
 
 
 class Holder(Protocol):
@@ -97,9 +97,9 @@ class Tape:
 
     def _blank(self) -> None:
         self.steps = bytearray()
-        # For each step, what the loop does not need. A SETTLE has the label and its monitor's category too.
-        self.issues: list[tuple[Owner, str, datetime | None, Prediction[Any]]] = []
-        self.settles: list[tuple[Owner, str, datetime | None, Prediction[Any], Any, Any]] = []
+        # What the loop does not need of each step, as so many items of a flat list. Slicing gives a column.
+        self.issues: list[Any] = []  # owner, key, id, time, seq, category, prediction, point
+        self.settles: list[Any] = []  # owner, key, id, time, seq, monitor's category, prediction, label
         self.results = Results()
         self.unsealed: dict[Holder, None] = {}
         self._tickets, self._position = bytearray(), bytearray(8 * 3)
@@ -126,16 +126,17 @@ class Tape:
         if not self.steps:
             return
         tickets, rows, progress = self._tickets, self.results.score_rows, memoryview(self._position).cast("q")
-        tickets += bytes(8 * self._ticket_width * len(self.issues) - len(tickets))
-        rows += bytes(8 * self._row_width * len(self.settles) - len(rows))
+        tickets += bytes(8 * self._ticket_width * (len(self.issues) // NOTES) - len(tickets))
+        rows += bytes(8 * self._row_width * (len(self.settles) // NOTES) - len(rows))
         tables = (tickets, self._ticket_width, rows, self._row_width)
         while stop := step.run.call(self.steps, self._position, self._tuning, self._most_kept, *tables):
             is_issue = stop in (step.INPUT_NEWS, step.SAMPLE_FULL, step.INPUTS_FULL)
             done = progress[step.ISSUED if is_issue else step.SETTLED]
-            at = done - (stop in (step.INPUT_NEWS, step.OUTCOME_NEWS))
-            owner, _, time, prediction, *labelled = self.issues[at] if is_issue else self.settles[at]
-            if alerts := owner.attend(stop, prediction, labelled[-1] if labelled else None):
-                own = [structs.replace(alert, key=owner.key, time=time) for alert in alerts]
+            at = NOTES * (done - (stop in (step.INPUT_NEWS, step.OUTCOME_NEWS)))
+            owner: Owner
+            owner, key, _, time, seq, category = (self.issues if is_issue else self.settles)[at : at + 6]
+            if alerts := owner.attend(stop, seq, category):
+                own = [structs.replace(alert, key=key, time=time) for alert in alerts]
                 self._news.append((PREDICTIONS if is_issue else OUTCOMES, done, own))
         self.steps, progress[step.WORD] = bytearray(), 0
 
@@ -145,40 +146,31 @@ class Tape:
             holder.seal()
         results = self.results
         if self.issues:
-            owners, ids, times, results.issued = zip(*self.issues, strict=True)
-            results.predictions = results.predictions or self._intervals(owners, ids, times, results.issued)
+            keys, ids, times, seqs, _, issued, points = (self.issues[at::NOTES] for at in range(1, NOTES))
+            results.prediction_keys, results.prediction_seqs, results.issued = keys, seqs, issued
+            results.predictions = results.predictions or self._intervals(ids, keys, seqs, times, points)
         if self.settles:
-            owners, ids, _, results.settled, labels, results.categories = zip(*self.settles, strict=True)
-            results.outcomes = self._outcomes(owners, ids, labels, results.settled)
+            keys, ids, _, seqs, categories, settled, labels = (
+                self.settles[at::NOTES] for at in range(1, NOTES)
+            )
+            results.outcome_keys, results.categories, results.settled = keys, categories, settled
+            results.outcomes = self._outcomes(ids, keys, seqs, labels)
         if self._news:
             self._place_news(results)
         self._blank()
         return results
 
-    def _intervals(
-        self,
-        owners: Iterable[Owner],
-        ids: Iterable[str],
-        times: Iterable[Any],
-        issued: Iterable[Prediction[Any]],
-    ) -> list[Any]:
+    def _intervals(self, *columns: list[Any]) -> list[Any]:
         values, levels, unbounded = memoryview(self._tickets).cast("d"), [], {}
         for at, epsilon in enumerate(self._epsilons):
             lower, upper = (values[end + 2 * at :: self._ticket_width].tolist() for end in (1, 2))
             unbounded[epsilon] = list(map(eq, upper, repeat(math.inf)))
             ends = zip(zip(lower, upper, strict=True), strict=True)
             levels.append(map(Intervals, repeat(epsilon), ends, unbounded[epsilon]))
-        keys, seqs, points = [o.key for o in owners], [p.seq for p in issued], [p.point for p in issued]
         warming_up = unbounded[min(self._epsilons)]  # regions are nested, so it is the last to be bounded
-        return list(map(IntervalEvent, ids, keys, seqs, times, points, warming_up, zip(*levels, strict=True)))
+        return list(map(IntervalEvent, *columns, warming_up, zip(*levels, strict=True)))
 
-    def _outcomes(
-        self,
-        owners: Iterable[Owner],
-        ids: Iterable[str],
-        labels: Iterable[Any],
-        settled: Iterable[Prediction[Any]],
-    ) -> list[OutcomeEvent]:
+    def _outcomes(self, *columns: list[Any]) -> list[OutcomeEvent]:
         values = memoryview(self.results.score_rows).cast("d")
         scores, ranks, masks = (
             values[column :: self._row_width].tolist()
@@ -186,10 +178,7 @@ class Tape:
         )
         missed = {mask: levels_in(int(mask), self._epsilons) for mask in set(masks)}
         p_values = [rank if rank == rank else None for rank in ranks]
-        keys, seqs = [owner.key for owner in owners], [prediction.seq for prediction in settled]
-        return list(
-            map(OutcomeEvent, ids, keys, seqs, labels, scores, p_values, map(missed.__getitem__, masks))
-        )
+        return list(map(OutcomeEvent, *columns, scores, p_values, map(missed.__getitem__, masks)))
 
     def _place_news(self, results: Results) -> None:
         """Each straight after the event that brought it."""

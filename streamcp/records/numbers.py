@@ -7,6 +7,7 @@ LONGEST = 400  # characters; no number that we take needs more
 _SPACERS = " '\u2019"
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _WORD = re.compile(r"(?![tfiTFI])[A-Za-z]")  # how no number starts: not even true, false or inf
+_PLAINEST = re.compile(r"-?\d{1,99}(\.\d{1,99})?", re.ASCII).fullmatch
 _INFINITE = re.compile(r"[-+]?inf(inity)?", re.IGNORECASE)
 
 
@@ -41,7 +42,11 @@ def readings(text: str) -> dict[str, float]:
 
 
 def spells_number(value: object) -> bool:
-    return bool(readings(value)) if isinstance(value, str) else isinstance(value, int | float)
+    return (
+        bool(_PLAINEST(value) or readings(value))
+        if isinstance(value, str)
+        else isinstance(value, int | float)
+    )
 
 
 def either_or(found: dict[str, float]) -> str:

@@ -5,20 +5,20 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
 from itertools import repeat
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType, structs
+from msgspec import UNSET, UnsetType, structs
 
 from streamcp.errors import Refused, Unusable
-from streamcp.features import Features
 from streamcp.records.envelopes import MARKS, row_in
+from streamcp.records.feature_columns import FeatureColumns
 from streamcp.records.layout import Layout
 from streamcp.records.nesting import Flattener, are_flat
+from streamcp.records.reading import HELD, LABEL_ONLY, WHOLE, ReadBatch, Reading, Readings
 from streamcp.records.record import ANY, SPLIT_EXAMPLE, SPLIT_LABEL, Record, parse_json
-from streamcp.records.table import Table, cells_of, compound_name
+from streamcp.records.table import Table, compound_name
 from streamcp.records.times import calendar_doubt
 from streamcp.records.values import NA, NO_CLASS, Values
 from streamcp.settings import Settings
@@ -29,36 +29,6 @@ MOST_LAYOUTS = 256
 MOST_WATCHED_CLASSES = 8  # of a served model's probabilities, as inputs
 _WITHHELD = "; its text is left out, as it may hold fields of fields.ignore"
 _REASONS = {"time": "not_a_time", "prediction": "not_a_number"}
-# What a reading is: an example with its label if it has one, an example whose label comes apart, or such a label.
-WHOLE, HELD, LABEL_ONLY = range(3)
-
-
-class Reading(Struct, gc=False):
-    record: Record
-    """Without its ignored fields."""
-    flat: dict[str, Any]
-    layout: Layout
-    role: int
-    key: str | None
-    keyless: bool
-    """Whether this is a label whose key has yet to be found by its id."""
-    id: str
-    named: bool
-    """Whether the id is the record's own, and not its position."""
-    y: Any
-    time: datetime | None = None
-    time_field: str | None = None
-    mark: int | None = None
-    """A named example's fingerprint. It tells one that was sent again from another, all but once in 65,536 times."""
-    supplied: Any = None
-    """The served prediction. None unless it is plain; `Reader.supplied` then reads it, or says what is wrong."""
-    features: Features | None = None
-    """The served prediction and the features, each taken for what it looks like. None where that is in doubt."""
-
-
-class Unread(Struct, gc=False):
-    record: Record
-    error: Unusable
 
 
 class Reader:
@@ -85,9 +55,9 @@ class Reader:
     def _value(self, record: Record) -> dict[str, Any]:
         if record.problem:
             raise Unusable(*record.problem, repeat=record.problem[0] == "duplicate")
-        if record.value is None:
+        if (value := record.as_dict()) is None:
             return parse_json(record.raw or b"", self.settings.limits.record_bytes)
-        return record.value if type(record.value) is dict else dict(record.value)
+        return value if type(value) is dict else dict(value)
 
     def _opened(self, value: dict[str, Any], source: int) -> tuple[dict[str, Any], Layout]:
         if not MARKS.isdisjoint(value):
@@ -101,43 +71,38 @@ class Reader:
 
     def tables(self, records: Sequence[Record], faults: dict[int, Unusable]) -> Iterator[Table]:
         """The records opened, and grouped by their fields and source. Those that cannot be are put in `faults`."""
-        places: Sequence[int] = range(len(records))
-        rows: list[Any] = [record.value for record in records]
-        if set(map(type, rows)) != {dict} or any(map(attrgetter("problem"), records)):
-            rows = []
-            for place, record in enumerate(records):
-                try:
-                    rows.append(self._value(record))
-                except Unusable as error:
-                    faults[place] = error
-            places = [place for place in places if place not in faults]
-        for own_places, own_records, own_rows in _alike(places, records, rows):
-            source, cells = own_records[0].source, cells_of(own_rows)
-            with suppress(Unusable):
-                flat, layout = self._opened(own_rows[0], source)
-                # If opening changes nothing in the first, it changes nothing in any that is as flat.
-                if flat is own_rows[0] and MARKS.isdisjoint(flat) and (len(own_rows) == 1 or are_flat(cells)):
-                    yield Table(self.values, layout, own_places, own_records, own_rows, cells)
-                    continue
-            yield from self._opened_singly(own_places, records, own_rows, faults)
-
-    def _opened_singly(
-        self,
-        places: Sequence[int],
-        records: Sequence[Record],
-        rows: Sequence[dict[str, Any]],
-        faults: dict[int, Unusable],
-    ) -> Iterator[Table]:
-        opened: dict[Layout, dict[int, dict[str, Any]]] = defaultdict(dict)
-        for place, row in zip(places, rows, strict=True):
+        rows = _cells_or_values(records)
+        for place in [] if None not in rows else [place for place, row in enumerate(rows) if row is None]:
             try:
-                flat, layout = self._opened(row, records[place].source)
-                opened[layout][place] = flat
+                rows[place] = self._value(records[place])
             except Unusable as error:
                 faults[place] = error
-        for layout, by_place in opened.items():
-            flats, own = list(by_place.values()), [records[place] for place in by_place]
-            yield Table(self.values, layout, list(by_place), own, flats, cells_of(flats))
+        for places, own, own_rows in _alike(records, rows):
+            with suppress(Unusable):
+                first = own_rows[0] if type(own_rows[0]) is dict else self._value(own[0])
+                flat, layout = self._opened(first, own[0].source)
+                cells = map(dict.values, own_rows) if first is own_rows[0] else own_rows
+                table = Table(self.values, layout, places, own, cells)
+                # If opening changes nothing in the first, it changes nothing in any that is as flat.
+                is_as_it_was = flat is first and len(flat) == len(own_rows[0]) and MARKS.isdisjoint(flat)
+                if is_as_it_was and (len(own) == 1 or are_flat(table.cells)):
+                    yield table
+                    continue
+            yield from self._opened_singly(places, records, rows, faults)
+
+    def _opened_singly(
+        self, places: Sequence[int], records: Sequence[Record], rows: list[Any], faults: dict[int, Unusable]
+    ) -> Iterator[Table]:
+        opened: dict[Layout, dict[int, Iterable[Any]]] = defaultdict(dict)
+        for place in places:
+            try:
+                value = rows[place] if type(rows[place]) is dict else self._value(records[place])
+                flat, layout = self._opened(value, records[place].source)
+                opened[layout][place] = flat.values()
+            except Unusable as error:
+                faults[place] = error
+        for layout, cells in opened.items():
+            yield Table(self.values, layout, list(cells), [records[place] for place in cells], cells.values())
 
     def _layout(self, flat: dict[str, Any]) -> Layout:
         present, limits = tuple(flat), self.settings.limits
@@ -191,7 +156,9 @@ class Reader:
             return self._kept(record, *self.open(record))
         except Unusable as error:
             message = str(error).removesuffix(_WITHHELD) + _WITHHELD
-            return structs.replace(record, value=None, raw=b"", problem=(error.reason, message))
+            return structs.replace(
+                record, value=None, raw=b"", names=None, cells=(), problem=(error.reason, message)
+            )
 
     def as_shown(self, record: Record) -> Record:
         """For a rejection. Its shape is in doubt, so all goes that has or mentions an ignored name, at any depth."""
@@ -205,7 +172,9 @@ class Reader:
 
     @staticmethod
     def _kept(record: Record, flat: dict[str, Any], layout: Layout) -> Record:
-        return structs.replace(record, value={source: flat[source] for source in layout.kept}, raw=None)
+        return structs.replace(
+            record, value={source: flat[source] for source in layout.kept}, raw=None, names=None, cells=()
+        )
 
     def key_of(self, record: Record) -> str | UnsetType | None:
         """UNSET if the record is too broken to have one."""
@@ -225,23 +194,15 @@ class Reader:
             return layout.label_target is not None and not self.values.is_missing(flat[layout.label_target])
         return False
 
-    def read(self, records: Sequence[Record], contents: bool = True) -> list[Reading | Unread]:
+    def read(self, records: Sequence[Record], contents: bool = True) -> ReadBatch:
         """Without `contents`, it stops at what says where each record goes: its role, key and id."""
-        faults: dict[int, Unusable] = {}
-        found: list[Any] = [None] * len(records)
-        for whole in self.tables(records, faults):
+        batch = ReadBatch(records, [], {})
+        for whole in self.tables(records, batch.faults):
             for table, role, labels in self._by_role(whole):
-                readings = self._readings(table, role, labels, contents)
-                if len(readings) == len(records):
-                    found = readings
-                else:
-                    for place, reading in zip(table.places, readings, strict=True):
-                        found[place] = reading
+                batch.parts.append(self._readings(table, role, labels, contents))
                 if table.failed:
-                    faults.update((table.places[row], error) for row, error in table.failed.items())
-        for place, error in faults.items():
-            found[place] = Unread(records[place], error)
-        return found
+                    batch.faults.update((table.places[row], error) for row, error in table.failed.items())
+        return batch
 
     def labels(self, table: Table, target: str | None) -> Sequence[Any]:
         if target is None or self._classifies:
@@ -251,9 +212,9 @@ class Reader:
     def _by_role(self, table: Table) -> Iterator[tuple[Table, int, Sequence[Any]]]:
         """Its parts, each with the role of its rows, and their labels."""
         layout, source = table.layout, table.records[0].source
-        for row, flat in enumerate(table.rows) if layout.misshapen else ():
+        for row in range(len(table)) if layout.misshapen else ():
             try:
-                self._require_shape(flat, layout)
+                self._require_shape(table.flat(row), layout)
             except Unusable as error:
                 table.failed[row] = error
         labels = self.labels(table, layout.target if source == SPLIT_LABEL else layout.label_target)
@@ -262,8 +223,8 @@ class Reader:
             return
         if self._classifies:
             labels = [
-                None if y in NA and self.holds_inputs(flat, layout) else y
-                for y, flat in zip(labels, table.rows, strict=True)
+                None if y in NA and self.holds_inputs(table.flat(row), layout) else y
+                for row, y in enumerate(labels)
             ]
         if (unlabelled := labels.count(None)) in (0, len(labels)):
             yield table, HELD if unlabelled else LABEL_ONLY, labels
@@ -274,7 +235,7 @@ class Reader:
             part.failed = {at: table.failed[row] for at, row in enumerate(chosen) if row in table.failed}
             yield part, role, [labels[row] for row in chosen]
 
-    def _readings(self, table: Table, role: int, labels: Sequence[Any], contents: bool) -> list[Reading]:
+    def _readings(self, table: Table, role: int, labels: Sequence[Any], contents: bool) -> Readings:
         layout, records, fields = table.layout, table.records, self.settings.fields
         apart = role == LABEL_ONLY and records[0].source != SPLIT_LABEL
         if role == LABEL_ONLY:
@@ -298,33 +259,35 @@ class Reader:
             else [id or record.position for id, record in zip(own_ids, records, strict=True)]
         )
         if fields.ignore and role != WHOLE:  # only these may be stored
-            records = list(map(self._kept, records, table.rows, repeat(layout)))
-        columns: list[Any] = [records, table.rows, repeat(layout), repeat(role), keys, keyless]
-        columns += [ids, map(bool, own_ids), labels]
-        if contents:
-            columns += [table.times(time_field), repeat(time_field)]
+            records = list(map(self._kept, records, map(table.flat, range(len(table))), repeat(layout)))
+        found = Readings(table, records, role, keys, keyless, ids, list(map(bool, own_ids)), labels)
+        if contents and time_field:
+            found.times, found.time_field = table.times(time_field), time_field
         if contents and role != LABEL_ONLY:
-            columns += [_fingerprints(table) if id_fields else repeat(None), *self._inputs(table)]
-        return list(map(Reading, *columns))
+            found.marks = _fingerprints(table) if id_fields else ()
+            self._read_inputs(found)
+        return found
 
-    def _inputs(self, table: Table) -> tuple[Iterable[Any], Iterable[Features | None]]:
-        """Each row's `supplied` and `features`."""
-        if not self.settings.fields.prediction:
-            return repeat(None), table.features({})
-        if (columns := self._plain_served(table)) is None:
-            return repeat(None), repeat(None)
-        if table.layout.prediction is not None:
-            return columns[self._prediction_name], table.features(columns)
-        by_row = zip(*columns.values(), strict=True)
-        return map(dict, map(zip, repeat(tuple(columns)), by_row)), table.features(
-            self.served_inputs(columns)
-        )
+    def _read_inputs(self, found: Readings) -> None:
+        table, served = found.table, {}
+        if self.settings.fields.prediction:
+            if (columns := self._plain_served(table)) is None:
+                return
+            if table.layout.prediction is not None:
+                supplied, served = columns[self._prediction_name], columns
+            else:
+                by_row: Any = map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=True))
+                supplied, served = list(map(dict, by_row)), self.served_inputs(columns)  # type: ignore[arg-type]
+            if any(name in served for name, _ in table.layout.features):
+                return
+            found.supplied = supplied
+        found.features = FeatureColumns(table, served)
 
     def _plain_served(self, table: Table) -> dict[str, list[float]] | None:
         """The column of the served prediction, or that of each class's probability. None unless all are sound."""
         layout = table.layout
         try:
-            found = self.supplied(table.rows[0], layout)
+            found = self.supplied(table.flat(0), layout)
         except Unusable:
             return None
         names, sources = [self._prediction_name], [layout.prediction]
@@ -353,7 +316,7 @@ class Reader:
     def require_plain_time(self, reading: Reading) -> None:
         """For a key's first record. A count of seconds that starts lower may pass through such numbers."""
         if reading.time and (field := reading.time_field) and not self.settings.log.time_format:
-            value = reading.flat[field]
+            value = reading.cell(field)
             if doubt := calendar_doubt(value):
                 raise Unusable("not_a_time", f"{field}: {shown(value)} {doubt}")
 
@@ -368,11 +331,11 @@ class Reader:
 
     def category(self, reading: Reading) -> str | None:
         source = reading.layout.category
-        return None if source is None else self.values.name(source, reading.flat[source])
+        return None if source is None else self.values.name(source, reading.cell(source))
 
     def version(self, reading: Reading) -> str | None:
         source = reading.layout.version
-        return None if source is None else self.values.name(source, reading.flat[source])
+        return None if source is None else self.values.name(source, reading.cell(source))
 
     def supplied(self, flat: dict[str, Any], layout: Layout) -> float | dict[str, float]:
         """The prediction that a model served elsewhere put in the record."""
@@ -416,35 +379,48 @@ class Reader:
         return compound_name(parts)
 
 
-def _alike(
-    places: Sequence[int], records: Sequence[Record], rows: list[dict[str, Any]]
-) -> Iterator[tuple[Sequence[int], Sequence[Record], Sequence[dict[str, Any]]]]:
-    """Groups with the same names in the same order, from one source, that all have their key or all lack it."""
-    own = records if len(places) == len(records) else [records[place] for place in places]
-    traits: list[list[Any]] = [
-        list(map(tuple, rows)),
-        [record.source for record in own],
-        [record.key is UNSET for record in own],
+def _cells_or_values(records: Sequence[Record]) -> list[Any]:
+    """None for a record that has neither yet."""
+    return [
+        None
+        if r.problem
+        else r.value
+        if type(r.value) is dict
+        else r.cells
+        if r.value is None and r.names
+        else None
+        for r in records
     ]
-    if varied := [trait for trait in traits if trait and trait.count(trait[0]) < len(trait)]:
-        groups: dict[Any, list[int]] = defaultdict(list)
-        for at, kind in enumerate(zip(*varied, strict=True)):
-            groups[kind].append(at)
-        for chosen in groups.values():
-            yield [places[at] for at in chosen], [own[at] for at in chosen], [rows[at] for at in chosen]
-    elif rows:
-        yield places, own, rows
+
+
+def _alike(
+    records: Sequence[Record], rows: list[Any]
+) -> Iterator[tuple[Sequence[int], Sequence[Record], list[Any]]]:
+    """Groups with the same names in the same order, from one source, that all have their key or all lack it."""
+    kinds = [
+        row is not None and (r.names if row is r.cells else (*row, None), r.source, r.key is UNSET)
+        for r, row in zip(records, rows, strict=True)
+    ]
+    if kinds and kinds[0] and kinds.count(kinds[0]) == len(kinds):
+        yield range(len(records)), records, rows
+        return
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for place, kind in enumerate(kinds):
+        groups[kind].append(place)
+    groups.pop(False, None)
+    for places in groups.values():
+        yield places, [records[place] for place in places], [rows[place] for place in places]
 
 
 def _require(table: Table, column: Sequence[Any], reason: str, field: str) -> None:
     for row, value in enumerate(column) if None in column else ():
         if value is None and row not in table.failed:
-            table.failed[row] = _absent(reason, field, table.rows[row])
+            table.failed[row] = _absent(reason, field, table.flat(row))
 
 
 def _fingerprints(table: Table) -> list[int]:
     columns = list(map(table.column, table.layout.content))
-    rows = map(list, zip(*columns, strict=True)) if columns else [[]] * len(table.rows)
+    rows = map(list, zip(*columns, strict=True)) if columns else [[]] * len(table)
     return [crc & 0xFFFF for crc in map(zlib.crc32, map(str.encode, map(ascii, rows)))]
 
 

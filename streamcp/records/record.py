@@ -2,12 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from itertools import islice
-from typing import Any
+from itertools import islice, repeat
+from typing import Any, cast
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -72,14 +72,41 @@ class Record(Struct, array_like=True, gc=False):
     """The reason and message, where an earlier stage could not use the record."""
     topic: str | None = None
     """The topic that `position` is in."""
+    names: tuple[str, ...] | None = None
+    cells: Sequence[Any] = ()
+    """In place of `value`: a row whose `names` it shares with others, which is far quicker to make than a dict."""
+
+    def as_dict(self) -> dict[str, Any] | None:
+        if self.value is None and self.names is not None:
+            return dict(zip(self.names, self.cells, strict=True))
+        return self.value
 
     def as_bytes(self) -> bytes:
         if self.raw is not None:
             return self.raw
         try:
-            return _encode(self.value)
+            return _encode(self.as_dict())
         except (TypeError, ValueError):  # names that are not text, or text that is not Unicode
-            return json.dumps(self.value, default=plain, skipkeys=True).encode()
+            return json.dumps(self.as_dict(), default=plain, skipkeys=True).encode()
+
+
+def rows(
+    positions: Iterable[str], names: Iterable[str], cells: Iterable[Sequence[Any]], source: int = ANY
+) -> Iterator[Record]:
+    nothing = repeat(None)
+    found: Any = map(
+        Record,
+        positions,
+        nothing,
+        nothing,
+        repeat(source),
+        repeat(UNSET),
+        nothing,
+        nothing,
+        repeat(tuple(names)),
+        cells,
+    )
+    return cast(Iterator[Record], found)
 
 
 def batch_from(records: Iterator[Record], most: int = BATCH_RECORDS) -> list[Record]:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from streamcp.errors import Unusable
 from streamcp.records.reader import Reader
-from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL, Record, batches
+from streamcp.records.record import SPLIT_EXAMPLE, SPLIT_LABEL, Record, batches, rows
 from streamcp.records.table import Table
 from streamcp.settings import Settings
 
@@ -78,20 +78,14 @@ def _halves(
 ) -> Iterator[tuple[Record, Record | None]]:
     """Each row's example, which lacks the target and `hidden`, and its label, which also gets the `renamed`."""
     layout, positions = table.layout, [record.position for record in table.records]
-    rows = list(map(dict.copy, table.rows))
-    for source in {layout.target, hidden} - {None}:
-        for row in rows:
-            del row[source]  # type: ignore[arg-type]
-    examples = map(Record, positions, rows, repeat(None), repeat(SPLIT_EXAMPLE))
+    known = {source: source for source in layout.places if source not in (layout.target, hidden)}
+    examples = _part(table, positions, known, SPLIT_EXAMPLE)
     if layout.target is None:
         return zip(examples, repeat(None))
-    sources = {source: source for source in (*layout.id, *layout.key, layout.target) if source} | dict(
+    revealed = {source: source for source in (*layout.id, *layout.key, layout.target) if source} | dict(
         renamed
     )
-    values = map(
-        dict, map(zip, repeat(tuple(sources)), zip(*map(table.column, sources.values()), strict=True))
-    )
-    labels: list[Record | None] = list(map(Record, positions, values, repeat(None), repeat(SPLIT_LABEL)))
+    labels = list[Record | None](_part(table, positions, revealed, SPLIT_LABEL))
     found = reader.labels(table, layout.target)
     for at, y in enumerate(found) if None in found else ():
         if (
@@ -99,3 +93,8 @@ def _halves(
         ):  # a bad one is rejected when it is revealed, as in production
             labels[at] = None
     return zip(examples, labels, strict=True)
+
+
+def _part(table: Table, positions: list[str], sources: dict[str, str], source: int) -> Iterator[Record]:
+    cells = zip(*map(table.column, sources.values()), strict=True) if sources else repeat(())
+    return rows(positions, sources, cells, source)

@@ -42,7 +42,7 @@ class LogReplay:
     def outputs(self, summary: Summary) -> Iterator[Results]:
         remaining = iter(self._log)
         # The report reads the monitors between batches, so a short log gets short ones.
-        while batch := batch_from(remaining, min(max(FEWEST, summary.records // 64), BATCH_RECORDS)):
+        while batch := batch_from(remaining, min(max(FEWEST, summary.records // 32), BATCH_RECORDS)):
             for start in range(0, len(batch), LOOK_EVERY):
                 summary.understanding.look_at(batch[start : start + LOOK_EVERY])
             # A row that was split in two is still one record to its owner.

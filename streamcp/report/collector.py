@@ -23,7 +23,7 @@ PER_LEVEL = 4
 # Columns of peaks. A low is kept as the peak of its negative, and the last repeats for each of WATCHED.
 TIME, HIGH_MISS, LOW_MISS, EVIDENCE = range(4)
 P_VALUE_BINS = 20
-OUTCOMES_PER_READING = 100  # of a key's monitors: reading all of them each time would slow a keyed replay
+OUTCOMES_PER_READING = 256  # of a key's monitors: reading all of them each time would slow a keyed replay
 
 Evidence = Callable[[str | None], Mapping[str, float]]
 
@@ -44,16 +44,17 @@ class Collector:
     def watching(self, batches: Iterable[Results]) -> Iterator[Results]:
         for results in batches:
             if results.predictions:
-                self._add_predictions(results.predictions)
+                self._add_predictions(results)
             if results.outcomes:
                 with np.errstate(over="ignore", invalid="ignore"):  # huge labels leave a gap in a chart
                     self._add_outcomes(results)
             self._add_evidence(results)
             yield results
 
-    def _add_predictions(self, events: list[Any]) -> None:
+    def _add_predictions(self, results: Results) -> None:
         """A key's axis starts at its first, whichever label comes first."""
-        keys, seqs = self.keys.of(events), np.array([event.seq for event in events])
+        events: list[Any] = results.predictions
+        keys, seqs = self.keys.of(results.prediction_keys), np.fromiter(results.prediction_seqs, np.int64)
         places = self.buckets.locate(keys, seqs)
         starts = np.flatnonzero(
             seqs % (1 << self.buckets.shifts[keys]) == 0
@@ -62,7 +63,7 @@ class Collector:
             self.buckets.lift(TIME, places[timed], np.array([events[at].time.timestamp() for at in timed]))
 
     def _add_outcomes(self, results: Results) -> None:
-        scores, keys, buckets = results.scores(), self.keys.of(results.outcomes), self.buckets
+        scores, keys, buckets = results.scores(), self.keys.of(results.outcome_keys), self.buckets
         is_scored: Any = ~np.isnan(scores[:, score_row.HEAD + score_row.SIZE :: score_row.PER_LEVEL]).all(
             axis=1
         )

@@ -6,7 +6,6 @@ level counts from when it has warmed up. Its sizes and distances are over bounde
 
 import math
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -51,10 +50,10 @@ class KeyNumbers(dict[str | None, int]):
     def __missing__(self, key: str | None) -> int:
         return self.setdefault(key, len(self))
 
-    def of(self, events: Sequence[Any]) -> Array:
+    def of(self, keys: Sequence[str | None]) -> Array:
         if not self._by_key:
-            return np.full(len(events), self[None] if events else 0)
-        return np.fromiter(map(self.__getitem__, map(attrgetter("key"), events)), np.int64, len(events))
+            return np.full(len(keys), self[None] if keys else 0)
+        return np.fromiter(map(self.__getitem__, keys), np.int64, len(keys))
 
 
 class CoverageTotals:
@@ -64,7 +63,7 @@ class CoverageTotals:
         self._sums = np.zeros((1, FIRST_LEVEL + PER_LEVEL * len(epsilons)))
 
     def add(self, results: Results) -> None:
-        predicted, labelled = self._keys.of(results.predictions), self._keys.of(results.outcomes)
+        predicted, labelled = self._keys.of(results.prediction_keys), self._keys.of(results.outcome_keys)
         if len(self._keys) > len(self._sums):
             self._sums = grown(self._sums, 2 * len(self._keys), self._sums.shape[1])
         np.add.at(self._sums[:, PREDICTIONS], predicted, 1.0)

@@ -1,7 +1,8 @@
 """Which of a replay's predictions got labels, from a sample over all keys together."""
 
 from collections import Counter
-from itertools import compress, groupby
+from itertools import compress, count, groupby
+from operator import attrgetter
 from random import Random
 from typing import Any
 
@@ -44,6 +45,7 @@ class Labelling:
         self.classes: Counter[str] = Counter()
         self.predictions = 0
         self.sample: dict[tuple[str | None, int], Pick] = {}
+        self._seqs: set[int] = set()  # of the sample, as a quick first test
         self._next_pick = 0  # its number among all predictions
         self._longest_delay = 0
         self._stride = 1
@@ -58,26 +60,29 @@ class Labelling:
                 earlier = int(np.searchsorted(issued_before, self._next_pick, side="right"))
                 self._label(results.outcomes[done:earlier], issued_before[done:earlier])
                 done = earlier
-            self._pick(
-                results.predictions[self._next_pick - first].key, results.issued[self._next_pick - first]
-            )
+            self._pick(results.predictions[self._next_pick - first], results.issued[self._next_pick - first])
         self._label(results.outcomes[done:], issued_before[done:])
-        for name, count in Counter([event.y for event in results.outcomes] if classifies else ()).items():
+        for name, times in Counter([event.y for event in results.outcomes] if classifies else ()).items():
             if len(self.classes) < MOST_CLASSES or name in self.classes:
-                self.classes[name] += count
+                self.classes[name] += times
 
-    def _pick(self, key: str | None, issued: Prediction[Any]) -> None:
-        self.sample[key, issued.seq] = Pick(self._next_pick, (key, issued.category), traits_of(issued), False)
+    def _pick(self, event: Any, issued: Prediction[Any] | None) -> None:
+        category, traits = (issued.category, traits_of(issued)) if issued else (None, (event.prediction, 0.0))
+        self.sample[event.key, event.seq] = Pick(self._next_pick, (event.key, category), traits, False)
+        self._seqs.add(event.seq)
         if len(self.sample) > MOST_SAMPLED:
             self.sample = {at: seen for at, seen in self.sample.items() if self._random.random() < 0.5}
+            self._seqs = {seq for _, seq in self.sample}
             self._stride *= 2
         # Uneven steps, since a stream's own periods would line up with even ones.
         self._next_pick += self._random.randint(1, 2 * self._stride - 1)
 
     def _label(self, outcomes: list[OutcomeEvent], issued_before: Array) -> None:
-        picks = [self.sample.get((event.key, event.seq)) for event in outcomes]
-        for pick, issued in zip(filter(None, picks), compress(issued_before.tolist(), picks), strict=True):
-            if pick.number < issued:  # or it is of a key that has since started afresh
+        for at in compress(count(), map(self._seqs.__contains__, map(attrgetter("seq"), outcomes))):
+            pick = self.sample.get((outcomes[at].key, outcomes[at].seq))
+            if pick and pick.number < (
+                issued := int(issued_before[at])
+            ):  # or its key has since started afresh
                 pick.labelled = True
                 self._longest_delay = max(self._longest_delay, issued - 1 - pick.number)
 

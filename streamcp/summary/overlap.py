@@ -71,7 +71,7 @@ class Overlaps:
         is_warm = scores[:, score_row.WARMING_UP] == 0
         errors, grouped = scores[is_warm, self._column].tolist(), defaultdict(list)
         if self._is_split:
-            monitors = zip([event.key for event in results.outcomes], results.categories, strict=True)
+            monitors = zip(results.outcome_keys, results.categories, strict=True)
             for monitor, error in zip(compress(monitors, is_warm.tolist()), errors, strict=True):
                 grouped[monitor].append(error)
         else:

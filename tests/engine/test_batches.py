@@ -6,7 +6,8 @@ import pytest
 
 from streamcp.engine import Engine, Record
 from streamcp.errors import Unusable
-from streamcp.records.reader import Reader, Unread
+from streamcp.records.reader import Reader
+from streamcp.records.reading import Unread
 from tests.engine.driving import lines, settings
 from tests.engine.test_determinism import every_scenario, expected, records_of, settings_of
 
@@ -93,7 +94,7 @@ def test_a_column_is_read_as_its_cells_are(cell):
         ("at", "time", reader.values.time),
     ]:
         record = Record("0", {"y": 1, "shop": "a", "at": "2026-01-01", field: cell})
-        (reading,) = reader.read([record])
+        (reading,) = reader.read([record]).each()
         try:
             alone = read(field, reader.open(record)[0][field])
         except Unusable as error:

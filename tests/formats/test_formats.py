@@ -95,7 +95,7 @@ def test_kcat_gives_positions_and_keys(read):
 def test_parquet_values_are_what_the_engine_reads(read, pack):
     content = parquet("""SELECT 1.25::DECIMAL(9, 2) AS y, TIMESTAMPTZ '2024-01-02 03:04:05+02' AS t,
         {'a': '007'} AS s, NULL::INT AS n, 4 AS __index_level_0__""")
-    (reading,) = Reader(settings_of(time="t")).read(read(pack(content), time="t"))
+    (reading,) = Reader(settings_of(time="t")).read(read(pack(content), time="t")).each()
     assert (reading.y, reading.time.isoformat()) == (1.25, "2024-01-02T01:04:05+00:00")
     assert reading.flat | {"t": 0} == {"y": 1.25, "t": 0, "s.a": "007", "n": None}
 
@@ -150,7 +150,7 @@ def test_a_pipe_is_read_as_lines_come():
 
 def test_csv_outlasts_the_check_of_its_names(read):
     rows = [{"x": "a", "y": str(n)} for n in range(30_000)]
-    assert [row.value for row in read("x,y\n" + "".join(f"a,{row['y']}\n" for row in rows))] == rows
+    assert [row.as_dict() for row in read("x,y\n" + "".join(f"a,{row['y']}\n" for row in rows))] == rows
 
 
 def test_names_are_found_inside_envelopes(read):

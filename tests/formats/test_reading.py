@@ -39,7 +39,10 @@ def read(tmp_path):
     ],
 )
 def test_untidy_csv_reads_as_tidy_csv(read, content):
-    assert [(record.position, record.value) for record in read(content)] == [("0", ROWS[0]), ("1", ROWS[1])]
+    assert [(record.position, record.as_dict()) for record in read(content)] == [
+        ("0", ROWS[0]),
+        ("1", ROWS[1]),
+    ]
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log"])
@@ -52,11 +55,11 @@ def test_json_lines_stay_as_written(read, name, pack):
 def test_positions_run_on_across_files(read):
     records = read(CSV, "", "y,x\n3,c\n", '{"y": 4}\n')
     assert [record.position for record in records] == ["0", "1", "2", "3"]
-    assert records[2].value == {"x": "c", "y": "3"}
+    assert records[2].as_dict() == {"x": "c", "y": "3"}
 
 
 def test_a_quoted_value_may_span_lines(read):
-    assert [record.value["x"] for record in read('x,y\n"a,\n""b""",1\n')] == ['a,\n"b"']
+    assert [record.as_dict()["x"] for record in read('x,y\n"a,\n""b""",1\n')] == ['a,\n"b"']
 
 
 @pytest.mark.parametrize(
@@ -72,12 +75,12 @@ def test_a_quoted_value_may_span_lines(read):
 def test_an_unreadable_row_costs_only_itself(read, row, reason):
     first, bad, *rest = read(b"x,y\na,1\n" + row + b"\nb,2\nc,3\n")
     assert (bad.position, bad.raw, bad.problem[0]) == ("1", row, reason)
-    assert [record.value["x"] for record in (first, *rest)] == ["a", "b", "c"]
+    assert [record.as_dict()["x"] for record in (first, *rest)] == ["a", "b", "c"]
 
 
 def test_missing_blanks_every_spelling_of_a_number(read):
     records = read("x,y\n-9.990,1\nGone,-9.99\n-9.9,2\n", missing=["-9.99", "gone"])
-    assert [tuple(record.value.values()) for record in records] == [("", "1"), ("", ""), ("-9.9", "2")]
+    assert [tuple(record.as_dict().values()) for record in records] == [("", "1"), ("", ""), ("-9.9", "2")]
 
 
 @pytest.mark.parametrize("role", ["target", "key", "id", "time", "prediction", "features", "ignore"])

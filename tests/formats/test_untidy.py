@@ -25,11 +25,11 @@ def records(content, fields=(), **sections):
 
 
 def column(content, name="y", **settings):
-    return [as_text(record.value[name]) for record in records(content, **settings)]
+    return [as_text(record.as_dict()[name]) for record in records(content, **settings)]
 
 
 def texts(record):
-    return {name: as_text(value) for name, value in record.value.items()}
+    return {name: as_text(value) for name, value in record.as_dict().items()}
 
 
 UNTIDY = {
@@ -132,7 +132,7 @@ def test_a_huge_line_is_not_held_whole():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (huge.problem[0], last.value) == ("too_large", {"x": "b", "y": "3"})
+    assert (huge.problem[0], last.as_dict()) == ("too_large", {"x": "b", "y": "3"})
     assert peak < 3_000_000
 
 
@@ -140,7 +140,7 @@ def times(*values, **log):
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}, "log": log})
     rows = [Record(str(at), {"t": value}) for at, value in enumerate(values)]
     read = [
-        None if row.problem else Reader(settings).read([row])[0].time
+        None if row.problem else Reader(settings).read([row]).each()[0].time
         for row in LogTimes(settings).rewritten(rows)
     ]
     return [time and time.isoformat().removesuffix("+00:00").removesuffix("T00:00:00") for time in read]
@@ -173,7 +173,7 @@ def test_the_label_time_of_json_is_rewritten_too():
     settings = Settings.from_dict({"fields": {"target": "y", "time": "t"}})
     row = Record("0", raw=b'{"t": 1, "end": {"at": "13/02/2020"}}')
     (record,) = LogTimes(settings, ["end.at"]).rewritten([row])
-    assert record.value == {"t": "1970-01-01T00:00:01+00:00", "end.at": "2020-02-13T00:00:00+00:00"}
+    assert record.as_dict() == {"t": "1970-01-01T00:00:01+00:00", "end.at": "2020-02-13T00:00:00+00:00"}
 
 
 def clean_air(lines):

@@ -8,7 +8,8 @@ import pytest
 from streamcp.engine.feature_types import FeatureTypes
 from streamcp.errors import Unusable
 from streamcp.kafka.intake.decoding import Decoder
-from streamcp.records.reader import Reader, Unread
+from streamcp.records.reader import Reader
+from streamcp.records.reading import Unread
 from streamcp.settings import Settings
 from tests.kafka.test_formats import DECIMAL, avro, decode, record
 from tests.support.registry import StandInRegistry
@@ -110,7 +111,7 @@ def test_a_value_that_cannot_be_converted_costs_the_record_only_as_target_or_tim
     def reading(**fields):
         taken, settings = take_in(record("R", odd=schema, y="double"), {"odd": written, "y": 2}, **fields)
         reader = Reader(settings)
-        (found,) = reader.read([taken])
+        (found,) = reader.read([taken]).each()
         if isinstance(found, Unread):
             raise found.error
         FeatureTypes({"odd": 2}).weigh(found, reader.values, settings.limits.features)

@@ -32,6 +32,7 @@ def results_of(outputs):
             event.seq, event.y, event.score, missed=event.missed, residual=event.y, prediction=ISSUED
         )
         results.score_rows += row_of(scored, (0.1,))
+    results.outcome_keys = [event.key for event in results.outcomes]
     return results
 
 

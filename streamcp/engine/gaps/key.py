@@ -35,6 +35,14 @@ class KeyGaps:
         return self._of_pipeline is not None
 
     @property
+    def is_calm(self) -> bool:
+        """Whether records that hold their labels can raise or end no alert."""
+        own, whole = self._monitor, self._of_pipeline
+        if own.open or own.recent[0] or (whole and (whole.open or whole.recent[0])):
+            return False
+        return not self.activity.lost and (self._selection is None or self._selection.is_idle)
+
+    @property
     def open_incidents(self) -> list[Alert]:
         return [*self._monitor.open.values(), *(self._of_pipeline.open.values() if self._of_pipeline else ())]
 
@@ -81,6 +89,12 @@ class KeyGaps:
             return []
         self.activity = Activity()
         return self._monitor.count(activity, seq, self._context.key_rules)
+
+    def taken_whole(self, records: int, seq: int) -> None:
+        """So many that each held its label, while it is calm."""
+        while (records := self.activity.add_whole(records, KEY_BLOCK)) >= 0:
+            activity, self.activity = self.activity, Activity()
+            self._monitor.count(activity, seq, self._context.key_rules)
 
     def count_pipeline(self, activity: Activity, seq: int) -> list[Alert]:
         self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1, "fleet")

@@ -8,7 +8,7 @@ from msgspec import Struct
 from streamcp.engine.context import Context
 from streamcp.engine.labels.clock import EventClock, overdue
 from streamcp.engine.labels.pending_store import PendingStore
-from streamcp.records.reader import Reading
+from streamcp.records.reading import Reading
 from streamcp.records.record import LABEL, Record
 from streamcp.text import shown
 
@@ -29,21 +29,25 @@ class EarlyLabel(Struct, array_like=True):
 class EarlyLabels:
     """Each counts once as unmatched if it is still here after `patience` more records, and `labels.grace`."""
 
+    __slots__ = ("_context", "_judged", "_patience", "store", "ticks")
+
     def __init__(self, context: Context, patience: int) -> None:
         self._context = context
         self._patience = patience
-        self._ticks = 0
+        self.ticks = 0  # records, which its owner counts
         self._judged = 0
         self.store = PendingStore[EarlyLabel]("early", EarlyLabel)
 
     def hold(self, reading: Reading, since: float) -> None:
         record = reading.record
+        if not self.store.size:
+            self._judged = self.store.next
         label = EarlyLabel(
             since,
             reading.y,
             record.position,
             record.as_bytes(),
-            self._ticks,
+            self.ticks,
             self._context.arrival,
             record.topic,
         )
@@ -58,12 +62,8 @@ class EarlyLabels:
             return None
         return self._remove(self.store.find(id)[0])[1]
 
-    def tick(self, clock: EventClock, most: int) -> tuple[int, list[Record]]:
-        """Note a record. Returns how many labels now count as unmatched, and those to reject."""
-        self._ticks += 1
-        if not self.store.size:
-            self._judged = self.store.next
-            return 0, []
+    def sweep(self, clock: EventClock, most: int) -> tuple[int, list[Record]]:
+        """Return how many labels now count as unmatched, and those to reject."""
         unmatched, rejected = self._judge(), []
         for number, why in self._hopeless(clock, most):
             id, label = self._remove(number)
@@ -84,7 +84,7 @@ class EarlyLabels:
                     and label.arrived is not None
                     and now - label.arrived < self._context.grace
                 )
-                if lately or self._ticks - label.tick <= self._patience:
+                if lately or self.ticks - label.tick <= self._patience:
                     break
                 count += 1
             self._judged += 1
@@ -106,8 +106,8 @@ class EarlyLabels:
         return id, entry
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        return {"early_counts": [self._ticks, self._judged]} | self.store.parts(changed_only)
+        return {"early_counts": [self.ticks, self._judged]} | self.store.parts(changed_only)
 
     def load(self, parts: dict[str, Any]) -> None:
-        self._ticks, self._judged = parts.pop("early_counts")
+        self.ticks, self._judged = parts.pop("early_counts")
         self.store.load(parts)

@@ -14,7 +14,7 @@ from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.stage import Census, Stage
 from streamcp.errors import Unusable
-from streamcp.records.reader import Reading, Unread
+from streamcp.records.reading import Reading, Unread
 from streamcp.records.record import LABEL, LABEL_COPY, Record
 from streamcp.settings import Settings
 from streamcp.text import shown
@@ -87,7 +87,7 @@ class Bucket:
         self._forward([structs.replace(label, source=self._source_for(notice.id, label), key=notice.key)])
 
     def _forward(self, records: list[Record]) -> None:
-        self._context.forwarded += [(KEYS, item) for item in self._context.reader.read(records)]
+        self._context.forwarded += [(KEYS, item) for item in self._context.reader.read(records).each()]
 
     def _remember(self, name: str, value: Any) -> None:
         self._recent.add(name, value, 1 + self._context.limits.recent_ids // 8)
@@ -97,7 +97,8 @@ class Bucket:
         context = self._context
         if time is not None and context.wait is not None:
             self._clock.advance(time, context.wait)
-        unmatched, rejected = self._early.tick(
+        self._early.ticks += 1
+        unmatched, rejected = self._early.sweep(
             self._clock, 1 + context.settings.labels.max_pending // BUCKETS
         )
         if rejected:
@@ -150,7 +151,7 @@ class IdIndex(Stage[Bucket]):
             self.bucket(item.key).label(item)
         except Unusable as error:
             record = structs.replace(item.record, key=None, problem=(error.reason, str(error)))
-            self.context.forwarded += [(KEYS, each) for each in self.context.reader.read([record])]
+            self.context.forwarded += [(KEYS, each) for each in self.context.reader.read([record]).each()]
 
 
 def recipients(holders: Sequence[str | None], settings: Settings) -> tuple[Sequence[str | None], int]:

@@ -14,8 +14,9 @@ from streamcp.engine.labels.early import EarlyLabels
 from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.engine.labels.recent import duplicate
 from streamcp.engine.scorer import Scorer
+from streamcp.engine.tape import NOTES
 from streamcp.errors import Unusable
-from streamcp.records.reader import LABEL_ONLY, Reading
+from streamcp.records.reading import LABEL_ONLY, Reading
 from streamcp.records.record import LABEL_COPY, SPLIT_EXAMPLE, SPLIT_LABEL, Record
 from streamcp.records.values import NA
 from streamcp.text import shown
@@ -41,6 +42,8 @@ class Join:
     With `labels.in_order`, a label waits as a note on its prediction: the label, its position, and
     whether the monitors are to see it.
     """
+
+    __slots__ = ("_abandoned", "_clock", "_context", "_scorer", "early", "pending")
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
@@ -77,20 +80,26 @@ class Join:
 
     def take(self, reading: Reading) -> None:
         wait, time, labels = self._context.wait, reading.time, self._context.settings.labels
-        stamp = self._clock.now if time is None else time.timestamp()
-        (self._label if reading.role == LABEL_ONLY else self._example)(reading, max(stamp, self._clock.now))
+        now = self._clock.now
+        stamp = now if time is None else time.timestamp()
+        if reading.role == LABEL_ONLY:
+            self._label(reading, stamp if stamp > now else now)
+        else:
+            self._example(reading, stamp if stamp > now else now)
         if wait is not None and time is not None:
             self._clock.advance(stamp, wait)
             for number in overdue(self.pending, self._clock, wait):
                 self._finish(number, time)
         while labels.in_order and self.pending.size and self.pending.note(number := next(iter(self.pending))):
             self._finish(number, time)
-        self._tick(labels.max_pending, time)
+        self.early.ticks += 1
+        if self.early.store.size:
+            self._sweep_early(labels.max_pending, time)
 
     def finish_all(self) -> None:
         for number in list(self.pending):
             self._finish(number, None)
-        self._tick(0, None)
+        self._sweep_early(0, None)
 
     def _example(self, reading: Reading, since: float) -> None:
         scorer, id, labels = self._scorer, reading.id, self._context.settings.labels
@@ -99,16 +108,17 @@ class Join:
         moment = f"{id}\0{reading.time}" if shares_ids and reading.time else ""
         if moment and moment in scorer.recent:
             raise duplicate(id, "record", differs=False)
-        mark = reading.mark if reading.named and not shares_ids else None
-        if mark is not None:
+        mark, again = reading.mark if reading.named and not shares_ids else None, id in self.pending
+        if mark is not None and (again or id in scorer.recent):
             scorer.require_new(reading, self.fingerprints(id))
-        again = id in self.pending
         wait = self._context.wait
         due = not is_split and (wait is None or self._clock.now > self._clock.start + wait)
         # The inputs of an id's second example would be all but a repeat of the first's.
         prediction: Any = scorer.issue(reading, None, due, not (again and reading.named))
         tape = self._context.tape
-        held = Held(since, prediction, self._context.by_id and not is_split, mark, len(tape.issues) - 1)
+        held = Held(
+            since, prediction, self._context.by_id and not is_split, mark, len(tape.issues) // NOTES - 1
+        )
         if (
             again and not reading.named
         ):  # row numbers have started again, and this row's label is not the last's
@@ -118,7 +128,7 @@ class Join:
             scorer.remember(moment, None, None)
         if self._abandoned:
             self._abandoned.pop(reading.record.position, None)
-        early = self.early.claim(id)
+        early = self.early.claim(id) if self.early.store.size else None
         shared = self._known_label(id) if shares_ids else None
         if held.listed and not again:
             self._tell(Opened(id, scorer.key, None if reading.time is None else since))
@@ -145,7 +155,7 @@ class Join:
             del self._abandoned[record.position]
             return
         held = self.pending.find(id)
-        if waiting := [number for number in held if not self.pending.note(number)]:
+        if waiting := self.pending.without_notes(held):
             self._deliver(waiting, reading.y, record.position, reading.time, len(waiting) == len(held))
             return
         early = self.early.get(id)
@@ -232,8 +242,8 @@ class Join:
     def _tell(self, notice: Opened | Closed) -> None:
         self._context.forwarded.append((BY_ID, Notice(bucket_of(notice.id), notice)))
 
-    def _tick(self, most: int, time: datetime | None) -> None:
-        unmatched, rejected = self.early.tick(self._clock, most)
+    def _sweep_early(self, most: int, time: datetime | None) -> None:
+        unmatched, rejected = self.early.sweep(self._clock, most)
         for record in rejected:
             self._scorer.reject(record, Unusable(*record.problem or ("", "")))
         if unmatched:

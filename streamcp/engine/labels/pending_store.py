@@ -128,6 +128,9 @@ class PendingStore(Generic[Entry]):
     def note(self, number: int) -> Any:
         return self._notes.get(number)
 
+    def without_notes(self, numbers: list[int]) -> list[int]:
+        return [number for number in numbers if number not in self._notes] if self._notes else numbers
+
     def set_note(self, number: int, note: Any) -> None:
         self._notes[number] = note
         if number not in self.fresh:

@@ -21,12 +21,14 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, Direct, grown, inlined, kernel, pack, unpack
+from streamcp.conformal.checks import LARGEST
+from streamcp.conformal.compiled import Array, Direct, grown, inlined, kernel, matrix, pack, unpack, vector
 from streamcp.engine.predictors import moments
-from streamcp.engine.predictors.own_model import NO_ROW, TARGET, OwnModel
+from streamcp.engine.predictors.own_model import NO_ROW, TABLE, TARGET, OwnModel
 from streamcp.features import Features, Shape
 
 INTERCEPT = TARGET
+WEIGHTS = TABLE + 1
 NUMBER_RATE = 0.01  # the step size in the long run: larger follows drift sooner, with noisier weights
 CLASS_RATE = 0.03  # the same trade, for the softmax loss
 EARLY_LABELS = 10  # the n-th step is larger by 1/(10 + n), so that a new model learns quickly
@@ -36,8 +38,14 @@ MOST_MIXES = 32  # of text values whose rows a model keeps at hand
 
 
 @inlined
-def _example(rows: bytes, values: bytes) -> tuple[Array, Array]:
-    return np.frombuffer(rows, np.int64), np.frombuffer(values, np.float64)
+def _arrays(block: int) -> tuple[Array, Array]:
+    return vector(block, TABLE, moments.MOMENTS), matrix(block, WEIGHTS, np.float64)
+
+
+@inlined
+def _example(block: int, rows: bytes, values: bytes) -> tuple[Array, Array, Array, Array]:
+    table, weights = _arrays(block)
+    return table, weights, np.frombuffer(rows, np.int64), np.frombuffer(values, np.float64)
 
 
 @inlined
@@ -78,17 +86,13 @@ def _softmax(table: Array, weights: Array, rows: Array, values: Array) -> Array:
     return probabilities
 
 
-@Direct
 @kernel
-def _predict_number(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes) -> float:
-    rows, values = _example(packed_rows, packed_values)
+def _point(table: Array, weights: Array, rows: Array, values: Array) -> float:
     return float(table[TARGET].mean + table[TARGET].spread * _activation(table, weights, 0, rows, values))
 
 
-@Direct
 @kernel
-def _learn_number(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes, y: float) -> None:
-    rows, values = _example(packed_rows, packed_values)
+def _fit(table: Array, weights: Array, rows: Array, values: Array, y: float) -> None:
     moments.learn(table, TARGET, y)
     rate, target = _learn_moments(table, rows, values, NUMBER_RATE), table[TARGET]
     if target.spread > 0:
@@ -98,15 +102,41 @@ def _learn_number(table: Array, weights: Array, packed_rows: bytes, packed_value
 
 @Direct
 @kernel
-def _predict_classes(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes) -> Array:
-    rows, values = _example(packed_rows, packed_values)
+def _predict_number(block: int, packed_rows: bytes, packed_values: bytes) -> float:
+    table, weights, rows, values = _example(block, packed_rows, packed_values)
+    return _point(table, weights, rows, values)
+
+
+@Direct
+@kernel
+def _learn_number(block: int, packed_rows: bytes, packed_values: bytes, y: float) -> None:
+    table, weights, rows, values = _example(block, packed_rows, packed_values)
+    _fit(table, weights, rows, values, y)
+
+
+@kernel
+def _run(blocks: Array, rows: Array, models: Array, values: Array, labels: Array) -> Array:
+    points = np.empty(len(models))
+    for at, model in enumerate(models):
+        table, weights = _arrays(blocks[model])
+        points[at] = _point(table, weights, rows[model], values[at])
+        if not abs(points[at]) < LARGEST:
+            return points[:at]
+        _fit(table, weights, rows[model], values[at], labels[at])
+    return points
+
+
+@Direct
+@kernel
+def _predict_classes(block: int, packed_rows: bytes, packed_values: bytes) -> Array:
+    table, weights, rows, values = _example(block, packed_rows, packed_values)
     return _softmax(table, weights, rows, values)
 
 
 @Direct
 @kernel
-def _learn_class(table: Array, weights: Array, packed_rows: bytes, packed_values: bytes, label: int) -> None:
-    rows, values = _example(packed_rows, packed_values)
+def _learn_class(block: int, packed_rows: bytes, packed_values: bytes, label: int) -> None:
+    table, weights, rows, values = _example(block, packed_rows, packed_values)
     table[TARGET].count += 1
     rate = _learn_moments(table, rows, values, CLASS_RATE)
     probabilities = _softmax(table, weights, rows, values)
@@ -116,8 +146,7 @@ def _learn_class(table: Array, weights: Array, packed_rows: bytes, packed_values
 
 class _Linear(OwnModel):
     def __init__(self, most_categories: int = 1000) -> None:
-        super().__init__(most_categories)
-        self._weights = np.zeros((1, 1))
+        super().__init__(most_categories, np.zeros((1, 1)))
         self._classes: dict[Any, int] = {}
         self._shape: Shape | None = None
         self._known: dict[tuple[str, ...], bytes] = {}  # the rows of examples of that shape, by their texts
@@ -141,15 +170,17 @@ class _Linear(OwnModel):
         return packed
 
     def _make_room(self) -> None:
-        if self._weights.shape != (shape := (len(self._classes) or 1, len(self._table))):
-            self._weights = grown(self._weights, *shape)
+        table, weights = self._block.arrays()
+        if weights.shape != (shape := (len(self._classes) or 1, len(table))):
+            self._block.fill(table, grown(weights, *shape))
 
     def _state(self) -> dict[str, Any]:
-        return super()._state() | {"weights": pack(self._weights), "classes": list(self._classes)}
+        return super()._state() | {"weights": pack(self._block[WEIGHTS]), "classes": list(self._classes)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        self._weights, self._shape = unpack(state["weights"], "f8"), None
+        self._block.replace({WEIGHTS: unpack(state["weights"], "f8")})
+        self._shape = None
         self._classes = {name: output for output, name in enumerate(state["classes"])}
 
 
@@ -157,13 +188,21 @@ class LinearRegressor(_Linear):
     """Linear regression that survives unscaled features, spikes and a wild label."""
 
     def predict(self, features: Features) -> float:
-        return _predict_number.call(
-            self._table, self._weights, self._rows_of(features, False), features.numbers
-        )
+        return _predict_number.call(self._block.handle, self._rows_of(features, False), features.numbers)
 
     def learn(self, features: Features, y: float) -> None:
         rows = self._rows_of(features, True)
-        _learn_number.call(self._table, self._weights, rows, features.numbers, y)
+        _learn_number.call(self._block.handle, rows, features.numbers, y)
+
+
+def predict_and_learn(
+    models: list[LinearRegressor], shape: Shape, of_rows: Array, values: Array, labels: Array
+) -> Array:
+    """Each row in turn, by the model that `of_rows` gives it. It stops before a prediction that is out of range."""
+    numbers = Features(shape, b"", ())
+    rows = np.frombuffer(b"".join([model._rows_of(numbers, True) for model in models]), np.int64)
+    blocks = np.array([model._block.handle for model in models])
+    return _run(blocks, rows.reshape(len(models), -1), of_rows, np.ascontiguousarray(values), labels)
 
 
 class LinearClassifier(_Linear):
@@ -171,7 +210,7 @@ class LinearClassifier(_Linear):
 
     def predict(self, features: Features) -> dict[Any, float]:
         rows = self._rows_of(features, False)
-        probabilities = _predict_classes.call(self._table, self._weights, rows, features.numbers)
+        probabilities = _predict_classes.call(self._block.handle, rows, features.numbers)
         return dict(zip(self._classes, probabilities.tolist()))  # noqa: B905 (there is a row before any class)
 
     def learn(self, features: Features, y: Any) -> None:
@@ -179,4 +218,4 @@ class LinearClassifier(_Linear):
             self._classes[y] = len(self._classes)
             self._make_room()
         rows = self._rows_of(features, True)
-        _learn_class.call(self._table, self._weights, rows, features.numbers, self._classes[y])
+        _learn_class.call(self._block.handle, rows, features.numbers, self._classes[y])

@@ -5,21 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import grown, pack, unpack
+from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
 from streamcp.engine.predictors.moments import MOMENTS
 
 TARGET = 0  # the row that no feature has
 NO_ROW = -1
+TABLE = 0  # in the block, where a model may keep more arrays after it
 
 
 class OwnModel:
     """Takes unscaled numbers and text. A text feature's values past `most_categories` count as missing."""
 
-    def __init__(self, most_categories: int = 1000) -> None:
+    def __init__(self, most_categories: int = 1000, *more: Array) -> None:
         self.most_categories = most_categories
         self._rows: dict[Any, int] = {}  # by a number's name, or by a text's name and value
         self._category_counts: dict[Any, int] = {}
-        self._table = np.zeros(1, MOMENTS)
+        self._block = Block(np.zeros(1, MOMENTS), *more)
+
+    @property
+    def _table(self) -> Array:
+        return self._block[TABLE]
 
     def _row(self, feature: Any, learning: bool) -> int:
         """Only learning gives a new feature a row."""
@@ -32,7 +37,7 @@ class OwnModel:
             self._category_counts[feature[0]] = count + 1
         row = self._rows[feature] = len(self._rows) + 1
         if row >= len(self._table):
-            self._table = grown(self._table, 2 * row)
+            self._block.replace({TABLE: grown(self._table, 2 * row)})
         return row
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
@@ -49,4 +54,4 @@ class OwnModel:
         names = [tuple(name) if isinstance(name, list) else name for name in state["rows"]]
         self._rows = {name: row for row, name in enumerate(names, 1)}
         self._category_counts = dict(Counter(name[0] for name in names if isinstance(name, tuple)))
-        self._table = unpack(state["table"], MOMENTS)
+        self._block.replace({TABLE: unpack(state["table"], MOMENTS)})

@@ -31,13 +31,17 @@ class _Tree(OwnModel):
     """river's tree, which is pickled. All else is plain data."""
 
     def _inputs(self, x: dict[Any, Any], learning: bool) -> dict[Any, Any]:
-        inputs = {}
-        for name, value in x.items():
-            if (row := self._row((name, value) if type(value) is str else name, learning)) == NO_ROW:
+        inputs, rows = (
+            {},
+            [self._row((name, v) if type(v) is str else name, learning) for name, v in x.items()],
+        )
+        table = self._table
+        for (name, value), row in zip(x.items(), rows, strict=True):
+            if row == NO_ROW:
                 continue
             if learning and type(value) is not str:
-                _learn(self._table, row, value)
-            inputs[name] = value if type(value) is str else _standardised(self._table, row, value)
+                _learn(table, row, value)
+            inputs[name] = value if type(value) is str else _standardised(table, row, value)
         return inputs
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:

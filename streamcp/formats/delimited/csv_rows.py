@@ -1,39 +1,43 @@
 """Reading delimited text. The engine decides what the values mean."""
 
 import csv
-import io
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import IO
 
 from streamcp.errors import Refused
 from streamcp.formats.delimited.decimals import Decimals
 from streamcp.formats.delimited.decoding import SAMPLE_BYTES, decoded
 from streamcp.formats.delimited.dialects import dialect_of
+from streamcp.formats.delimited.lines import Lines, Row
+from streamcp.records import record
 from streamcp.records.numbers import spells_number
 from streamcp.records.record import Record
 from streamcp.settings import Settings
 from streamcp.text import shown
-
-Problem = tuple[str, str]
-Row = tuple[list[str], str, Problem | None]
-"""A row's cells, its text, and why it cannot be read."""
 
 _UNIT = re.compile(r"\(.+\)|\[.+\]")
 _TOTALS = frozenset({"Total", "TOTAL", "Totals", "Total:", "Grand Total", "Grand total", "Sum"})
 
 
 def field_names(stream: IO[bytes], settings: Settings) -> Iterator[tuple[str, ...]]:
-    if header := _header(_opened(stream, settings)[1]):
+    if header := _header(_opened(stream, settings).rows()):
         yield tuple(header)
 
 
 def records(stream: IO[bytes], positions: Iterator[str], settings: Settings) -> Iterator[Record]:
-    separator, rows = _opened(stream, settings)
+    return chain.from_iterable(_records_by_run(stream, positions, settings))
+
+
+def _records_by_run(
+    stream: IO[bytes], positions: Iterator[str], settings: Settings
+) -> Iterator[Iterable[Record]]:
+    lines = _opened(stream, settings)
+    separator, rows = lines.separator, lines.rows()
     header = _header(rows)
-    width, ahead = len(header), _ahead(rows)
+    width, ahead = len(header), deque(_ahead(rows))
     sample = [cells for cells, _, problem in ahead if not problem and cells[:width] != header]
     skip = int(_has_row_names(sample, width))
     whole = [cells[skip:] for cells in sample if len(cells) >= width + skip]
@@ -42,13 +46,20 @@ def records(stream: IO[bytes], positions: Iterator[str], settings: Settings) -> 
         del ahead[0]
     # How a row shows that it may have a comma within a cell.
     comma_sign, commas = ('"', width + skip) if separator == "," else (",", 1)
-    remaining, totals = chain(ahead, rows), _TOTALS
-    while row := next(remaining, None):
+    totals, names = _TOTALS, tuple(header)
+    while True:
+        while not (ahead or skip or decimals.needed or decimals.hundreds) and (
+            plain := lines.plain(header, totals)
+        ):
+            yield record.rows(islice(positions, len(plain)), names, plain)
+        if not (row := ahead.popleft() if ahead else next(rows, None)):
+            return
         cells, text, problem = row
         if problem is None and cells[0] in totals:
             # Only a last row holds totals. Where other rows start with the word, it is a name.
-            if following := next(remaining, None):
-                remaining, totals = chain([following], remaining), frozenset()
+            ahead.extend(() if ahead else islice(rows, 1))
+            if ahead:
+                totals = frozenset()
             else:
                 problem = "invalid_csv", f"the last row starts with {shown(cells[0])}, so it is no event"
         if cells == header:  # files joined with `cat` repeat it
@@ -65,22 +76,22 @@ def records(stream: IO[bytes], positions: Iterator[str], settings: Settings) -> 
                 decimals.check_points(cells)
             if decimals.needed or (comma_sign in text and text.count(",") >= commas):
                 decimals.rewrite(cells)
-            yield Record(next(positions), dict(zip(header, cells)))  # noqa: B905 (a keyword slows the call)
+            yield (Record(next(positions), names=names, cells=cells[:width]),)
         else:
             raw = text.rstrip("\r\n").encode(errors="surrogateescape")
-            yield Record(next(positions), raw=raw, problem=problem)
+            yield (Record(next(positions), raw=raw, problem=problem),)
 
 
-def _opened(stream: IO[bytes], settings: Settings) -> tuple[str, Iterator[Row]]:
+def _opened(stream: IO[bytes], settings: Settings) -> Lines:
     most = settings.limits.record_bytes
     # The csv module has only this process-wide limit, so it is raised and never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), min(most, 2**31 - 1)))
     sample, file = decoded(stream)
     separator, title_lines = dialect_of(sample, settings)
-    lines = chain.from_iterable(_blocks(file, 2 * most + 2))
+    lines = Lines(file, separator, most)
     for _ in range(title_lines):
-        next(lines, "")
-    return separator, _rows(lines, separator, most)
+        lines.next()
+    return lines
 
 
 def _header(rows: Iterator[Row]) -> list[str]:
@@ -121,69 +132,3 @@ def _holds_units(first: list[str], others: list[list[str]]) -> bool:
     above_numbers = [cell for cell, column in below if any(map(spells_number, column))]
     bracketed = [cell for cell in first if _UNIT.fullmatch(cell.strip())]
     return bool(above_numbers and bracketed) and not any(map(spells_number, first))
-
-
-def _blocks(file: IO[str], longest: int) -> Iterator[IO[str]]:
-    """Runs of whole lines. A very long line keeps only its start."""
-    while block := file.read(1 << 16):
-        rest = end = file.readline(longest)
-        while rest and rest[-1] not in "\r\n":
-            rest = file.readline(1 << 16)
-        yield io.StringIO(block + end, newline="")
-
-
-def _rows(lines: Iterator[str], separator: str, most: int) -> Iterator[Row]:
-    """Every row that is not blank."""
-    # One reader serves all rows of a single line. It raises IndexError if it wants another.
-    slot: list[str] = []
-    reader = csv.reader(iter(slot.pop, None), delimiter=separator, strict=True, skipinitialspace=True)
-    spaced, blank = separator + " ", separator + " \t\r\n\u00a0"
-    again: deque[str] = deque()
-
-    def following() -> str:
-        return again.popleft() if again else next(lines, "")
-
-    while text := again.popleft() if again else next(lines, ""):
-        if (len(text) > most or not text.isascii()) and (problem := _fault(text, most)):
-            yield [], text, problem
-        elif '"' not in text and (" " not in text or spaced not in text) and text[0] not in blank:
-            yield text.rstrip("\r\n").split(separator), text, None  # what csv would give, but sooner
-        else:
-            taken = [text]
-            try:
-                try:
-                    slot.append(text)
-                    cells = next(reader)
-                except IndexError:
-                    cells = next(csv.reader(_continued(taken, following, most), reader.dialect))
-            except csv.Error as error:
-                # A quote that never closes swallows the lines after it. They get another reading.
-                yield [], text, ("invalid_csv", f"a quote is out of place: {error}")
-                again.extendleft(reversed(taken[1:]))
-                continue
-            if len(taken) > 1:
-                text = "".join(taken)
-                yield cells, text, _fault(text, most)
-            elif cells and (cells[0].strip() or any(map(str.strip, cells))):
-                yield cells, text, None
-
-
-def _continued(taken: list[str], following: Callable[[], str], most: int) -> Iterator[str]:
-    """The lines of a row whose quoted value may span several, noted in `taken`."""
-    yield taken[0]
-    size = 0
-    while size <= 2 * most and (line := following()):
-        taken.append(line)
-        size += len(line)
-        yield line
-
-
-def _fault(text: str, most: int) -> Problem | None:
-    try:
-        size = len(text.encode())
-    except UnicodeEncodeError:
-        return "invalid_text", "bytes that do not fit the file's encoding; save the file as UTF-8"
-    if size > most:
-        amount = f"{size:,} bytes" + " or more" * (len(text) > 2 * most)
-        return "too_large", f"{amount} is more than limits.record_bytes ({most:,})"
-    return None

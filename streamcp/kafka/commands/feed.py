@@ -9,7 +9,8 @@ from streamcp.kafka.client.transport import Outgoing
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.topics import partition_of
 from streamcp.kafka.wire import headers_of
-from streamcp.records.reader import LABEL_ONLY, Reader, Reading, Unread
+from streamcp.records.reader import Reader
+from streamcp.records.reading import LABEL_ONLY, Reading, Unread
 from streamcp.records.record import SPLIT_LABEL, Record, batch_from
 
 
@@ -45,5 +46,5 @@ def feed(
                 now = time.monotonic()
                 due = max(due + len(some) / rate, now)
                 time.sleep(due - now)
-            producer.send(list(map(message, some, reader.read(some, contents=False))))
+            producer.send(list(map(message, some, reader.read(some, contents=False).each())))
     return counts
