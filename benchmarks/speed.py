@@ -186,20 +186,20 @@ def own_model(events, folder):
 
 # The contest, its full size, the target, the work and the peer.
 PARTS = {
-    "library": (library, 50_000, 1, "Library, one event at a time", "river's `RegressionJackknife`"),
+    "library": (library, 50_000, 1.25, "Library, one event at a time", "river's `RegressionJackknife`"),
     "arrays": (arrays, 20_000, 5, "Calibrator and monitors over arrays", "crepes' `predict_int_online`"),
     "monitor": (monitor, 20_000, 30, "One monitor update", "online-cp's Simple Jumper with Shiryaev–Roberts"),
     "supplied": (
         partial(replay, supplied=True),
         2_000_000,
-        2,
+        5,
         "`replay` of supplied predictions",
         "a script: `csv`, river's quantiles, ADWIN, `json`",
     ),
     "model": (
         partial(replay, supplied=False),
         300_000,
-        1,
+        4,
         "`replay` with the default model",
         "that script with river's linear model",
     ),
@@ -213,21 +213,21 @@ PARTS = {
     "late": (
         partial(replay, supplied=True, keys=500, named=True, options=["--delay", "100"]),
         1_000_000,
-        None,
+        3,
         "The same with 500 keys, text ids, times, and labels 100 late",
         "the first script, holding its predictions",
     ),
     "text": (
         partial(replay, supplied=False, text=True, options=["--lags", "1,24"]),
         200_000,
-        None,
+        4,
         "`replay` with the default model, a text feature and two lags",
         "the second script, with those",
     ),
     "classes": (
         partial(replay, supplied=False, classes=True, options=["--task", "classification"]),
         200_000,
-        None,
+        4,
         "`replay` with the default model, for three classes",
         "the second script, with river's softmax",
     ),

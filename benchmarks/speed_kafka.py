@@ -26,8 +26,9 @@ from streamcp.settings.sections import seconds
 from tests.support.broker import any_broker
 from tests.support.pipeline import Pipeline, Worker
 
-KEYS, PARTITIONS, TARGET, INTERVALS = 100, 4, 2, 3
-CLIENTS = ("confluent", "kafka-python")
+KEYS, PARTITIONS, INTERVALS = 100, 4, 3
+TARGETS = {"confluent": 8, "kafka-python": 4}
+CLIENTS = tuple(TARGETS)
 
 
 class Job:
@@ -130,26 +131,18 @@ def finish(futures):
 
 
 def quix(job, options):
-    ours, theirs = job("confluent"), job("confluent", quix_python=options.quix_python)
+    ours, theirs = [job(client) for client in CLIENTS], job("confluent", quix_python=options.quix_python)
     # Quix gets smaller bursts to save time. That favours it: its windows are part full, and quicker to pickle.
     repeats = [
-        (ours.burst(options.events)[0], theirs.burst(options.events // 10)[0]) for _ in range(options.repeats)
+        [*(each.burst(options.events)[0] for each in ours), theirs.burst(options.events // 10)[0]]
+        for _ in range(options.repeats)
     ]
-    fast, slow = np.array(repeats).T
-    met = median(fast / slow) >= TARGET
-    figures = f"{median(fast):,.0f}", f"Quix Streams: {median(slow):,.0f}", spread(fast / slow)
-    row("Events per CPU second, `confluent`", *figures, f"{TARGET}×", verdict(met))
-    return met
-
-
-def clients(job, options):
-    jobs = [job(client) for client in CLIENTS]
-    fast, slow = np.array(
-        [[each.burst(options.events)[0] for each in jobs] for _ in range(options.repeats)]
-    ).T
-    figures = f"{median(slow):,.0f}", f"`confluent`: {median(fast):,.0f}", spread(slow / fast)
-    row("Events per CPU second, `kafka-python`", *figures, "none", "")
-    return True
+    *rates, slow = np.array(repeats).T
+    met = [median(fast / slow) >= TARGETS[client] for client, fast in zip(CLIENTS, rates, strict=True)]
+    for client, fast, is_met in zip(CLIENTS, rates, met, strict=True):
+        figures = f"{median(fast):,.0f}", f"Quix Streams: {median(slow):,.0f}", spread(fast / slow)
+        row(f"Events per CPU second, `{client}`", *figures, f"{TARGETS[client]}×", verdict(is_met))
+    return all(met)
 
 
 def workers(job, options):
@@ -182,7 +175,7 @@ def delay(job, options):
     return passed
 
 
-PARTS = {"quix": quix, "clients": clients, "workers": workers, "delay": delay}
+PARTS = {"quix": quix, "workers": workers, "delay": delay}
 
 
 def main() -> int:

@@ -18,7 +18,7 @@ from streamcp.records.layout import Layout
 from streamcp.records.nesting import Flattener, are_flat
 from streamcp.records.reading import HELD, LABEL_ONLY, WHOLE, ReadBatch, Reading, Readings
 from streamcp.records.record import ANY, SPLIT_EXAMPLE, SPLIT_LABEL, Record, parse_json
-from streamcp.records.table import Table, compound_name
+from streamcp.records.table import FEWEST_ROWS, Table, compound_name
 from streamcp.records.times import calendar_doubt
 from streamcp.records.values import NA, NO_CLASS, Values
 from streamcp.settings import Settings
@@ -265,7 +265,8 @@ class Reader:
             found.times, found.time_field = table.times(time_field), time_field
         if contents and role != LABEL_ONLY:
             found.marks = _fingerprints(table) if id_fields else ()
-            self._read_inputs(found)
+            if len(table) >= FEWEST_ROWS:
+                self._read_inputs(found)
         return found
 
     def _read_inputs(self, found: Readings) -> None:

@@ -22,6 +22,7 @@ from streamcp.records.record import Record
 from streamcp.records.values import LARGEST, NO_NAME, Values
 
 Value = TypeVar("Value")
+FEWEST_ROWS = 4  # fewer are read sooner a cell at a time
 # ASCII without spaces, and without the point that may spell a whole number.
 _SIMPLE_NAMES = re.compile(r"[!-\-/-~\n]*").fullmatch
 _RESPELT = frozenset({"True", "False", "TRUE", "FALSE"})
@@ -72,8 +73,7 @@ class Table:
                 faults.append(error.with_traceback(None))
                 return error
 
-        kinds = set(map(type, cells))
-        if kinds <= _TEXTS or kinds <= _WHOLES:
+        if len(cells) >= FEWEST_ROWS and ((kinds := set(map(type, cells))) <= _TEXTS or kinds <= _WHOLES):
             found = list(map({cell: attempt(cell) for cell in set(cells)}.__getitem__, cells))
         else:
             found = list(map(attempt, cells))
@@ -85,7 +85,7 @@ class Table:
 
     def plain_numbers(self, source: str) -> list[float] | None:
         """None unless every cell is one."""
-        if self.values.decimal_mark != ",":
+        if self.values.decimal_mark != "," and len(self.records) >= FEWEST_ROWS:
             with suppress(TypeError, ValueError, OverflowError):
                 numbers, missing = _floats(self.column(source)), self.values.missing_numbers
                 if math.hypot(*numbers) < LARGEST and (not missing or missing.isdisjoint(numbers)):
@@ -96,7 +96,7 @@ class Table:
         if source is None:
             return [None] * len(self)
         values, cells = self.values, self.column(source)
-        kinds = set(map(type, cells))
+        kinds = set(map(type, cells)) if len(cells) >= FEWEST_ROWS else None
         if kinds == {int} and max(map(abs, cells)) < LARGEST:
             cells, kinds = list(map(str, cells)), {str}
         if kinds == {str} and _SIMPLE_NAMES(text := "\n".join(cells)):
@@ -117,7 +117,11 @@ class Table:
             return [None] * len(self)
         values, cells = self.values, self.column(source)
         with suppress(TypeError, ValueError, LookupError, OverflowError):
-            if not (values.time_format or values.missing) and set(map(itemgetter(4), cells)) == {"-"}:
+            if (
+                len(cells) >= FEWEST_ROWS
+                and not (values.time_format or values.missing)
+                and set(map(itemgetter(4), cells)) == {"-"}
+            ):
                 times = list(map(datetime.fromisoformat, cells))
                 zones = set(map(attrgetter("tzinfo"), times))
                 if zones == {UTC}:

@@ -8,6 +8,7 @@ from streamcp.engine import Engine, Record
 from streamcp.errors import Unusable
 from streamcp.records.reader import Reader
 from streamcp.records.reading import Unread
+from streamcp.records.table import FEWEST_ROWS
 from tests.engine.driving import lines, settings
 from tests.engine.test_determinism import every_scenario, expected, records_of, settings_of
 
@@ -94,7 +95,7 @@ def test_a_column_is_read_as_its_cells_are(cell):
         ("at", "time", reader.values.time),
     ]:
         record = Record("0", {"y": 1, "shop": "a", "at": "2026-01-01", field: cell})
-        (reading,) = reader.read([record]).each()
+        reading = reader.read([record] * FEWEST_ROWS).each()[0]
         try:
             alone = read(field, reader.open(record)[0][field])
         except Unusable as error:
