@@ -19,7 +19,8 @@ _ACTIONS = {
     "export": "write the state to a file; workers may be running",
     "import": "replace the state with a file that you trust; stop the workers first",
     "sign": "vouch for the pickled models in a state file, with STREAMCP_STATE_KEY",
-    "reset": "start part of the state afresh, or move its offsets; stop the workers first",
+    "reset": "start part of the state afresh, or move its offsets; stop the workers first, unless it is with --key",
+    "levels": "make the file's conformal.epsilon the pipeline's; workers may be running",
 }
 
 
@@ -38,10 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reset = actions.choices["reset"]
     what = reset.add_mutually_exclusive_group()
     what.add_argument("--all", action="store_true", help="drop all state, or all of the keys named")
-    what.add_argument("--model", action="store_true", help="start the models and monitors afresh")
+    what.add_argument(
+        "--model", action="store_true", help="start the models, their calibration and the monitors afresh"
+    )
     what.add_argument("--monitors", action="store_true", help="start the monitors afresh")
     what.add_argument(
-        "--accept-rebuilt", action="store_true", help="keep the state as a replay now rebuilds it"
+        "--accept-rebuilt", action="store_true", help="keep the state as the present code rebuilds it"
     )
     reset.add_argument("--key", action="append", help="reset only this key (repeatable)")
     reset.add_argument(
@@ -64,9 +67,13 @@ def main(args: argparse.Namespace) -> int:
     if args.action == "reset":
         _check_reset(args)
     with connect(load_settings(args.config, args.set)) as cluster:
-        return {"inspect": _inspect, "export": _export, "import": _import, "reset": _reset}[args.action](
-            cluster, args
-        )
+        return {
+            "inspect": _inspect,
+            "export": _export,
+            "import": _import,
+            "reset": _reset,
+            "levels": _levels,
+        }[args.action](cluster, args)
 
 
 def _sign(path: Path) -> int:
@@ -131,21 +138,34 @@ def _check_reset(args: argparse.Namespace) -> None:
 
 
 def _reset(cluster: "Cluster", args: argparse.Namespace) -> int:
-    from streamcp.kafka.commands.maintenance import reset_all, reset_some
+    from streamcp.kafka.commands.maintenance import reset_all, reset_keys, reset_some
 
     if not args.offsets:  # which may be given before the first run, to say where it starts
         cluster.topics.find(cluster.admin, [cluster.topics.state])
-    if args.all and not args.key:
+    keys = args.key and [key or None for key in args.key]
+    what: Any = "key" if args.all else "model" if args.model else "monitors" if args.monitors else None
+    if keys and not args.offsets and cluster.admin.member_count(cluster.topics.group):
+        reset_keys(cluster, what, keys)
+        print(f"The reset is in {cluster.topics.log}, where the workers will come to it.", file=sys.stderr)
+        return 0
+    if args.all and not keys:
         reset_all(cluster, args.offsets)
     else:
-        keys = args.key and [key or None for key in args.key]
-        reset_some(
-            cluster,
-            "key" if args.all else "model" if args.model else "monitors" if args.monitors else None,
-            keys,
-            args.offsets,
-        )
+        reset_some(cluster, what, keys, args.offsets, args.accept_rebuilt)
     print(f"Rewrote {cluster.topics.state}. The workers can start.", file=sys.stderr)
+    return 0
+
+
+def _levels(cluster: "Cluster", _: argparse.Namespace) -> int:
+    from streamcp.kafka.commands.maintenance import running_cursor
+    from streamcp.kafka.live_changes import set_levels
+
+    set_levels(cluster, running_cursor(cluster))
+    levels = list(cluster.settings.conformal.levels)
+    print(
+        f"The levels {levels} are in {cluster.topics.log}, where the workers will come to them.",
+        file=sys.stderr,
+    )
     return 0
 
 

@@ -102,6 +102,7 @@ LEVEL = np.dtype(
         ("trust", "f8", SPEEDS),
         ("low", "f8", (SPEEDS, TERMS)),
         ("high", "f8", (SPEEDS, TERMS)),
+        ("since", "i8"),  # how many labels had settled when this level was added
     ]
 )
 
@@ -180,7 +181,7 @@ def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Arra
         unit = scale.slow * math.exp(-overrun / ZERO_RUN_DECAY) if overrun > 0 else scale.slow
         middle = point + unit * (low + high) / 2
         radius = unit * max((high - low) / 2, LEAST_HALF_WIDTH) * math.exp(level.theta)
-        if allowed_misses(level.epsilon, settled + 1) == 0:
+        if allowed_misses(level.epsilon, settled - level.since + 1) == 0:
             radius = math.inf
         bounds[2 * index], bounds[2 * index + 1] = middle - radius, middle + radius
 
@@ -194,7 +195,7 @@ def learn_shape(
     if shape[SLOW] > 0:
         scaled, tail, first = error / shape[SLOW], level.epsilon / 2, QUANTILES + 2 * SPEEDS * index
         pace = math.sqrt(STEPS_EPSILON / (level.epsilon * (1.0 + delay / STEPS_DELAY)))
-        early_pace = pace * (1.0 + EARLY_BOOST / (settled + EARLY_LABELS))
+        early_pace = pace * (1.0 + EARLY_BOOST / (settled - level.since + EARLY_LABELS))
         inputs, low, high = _terms(shape, CONSTANT), 0.0, 0.0
         for speed in range(SPEEDS):
             own_low, own_high = shape[first + 2 * speed], shape[first + 2 * speed + 1]

@@ -14,6 +14,7 @@ from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
 from streamcp.conformal.classes import ClassMatcher, UnknownClass, mismatch, plain_match
 from streamcp.conformal.compiled import NO_ROOM, Array, Block, grown, pack, unpack
+from streamcp.conformal.levels import Levels, kept
 from streamcp.conformal.loss_scores import with_scores
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import LabelSet
@@ -304,6 +305,16 @@ class ClassificationCalibrator(Calibrator):
             trackers, windows = grown(trackers, rows, trackers.shape[1]), grown(windows, rows, 2, capacity)
             group.replace({sets.TRACKERS: trackers, sets.WINDOWS: windows})
         return group
+
+    def _relevel(self, epsilons: Levels) -> None:
+        """The scores that are kept serve any level."""
+        for group in self._groups.values():
+            options, _, old, windows = group.arrays()
+            trackers = grown(old[:, : sets.THETAS], len(old), sets.THETAS + len(epsilons))
+            for was, at in kept(self.epsilons, epsilons):
+                trackers[:, sets.THETAS + at] = old[:, sets.THETAS + was]
+            group.fill(options, np.array(epsilons), trackers, windows)
+        self.epsilons, self._candidates = epsilons, None
 
     def _state(self) -> Any:
         groups = [

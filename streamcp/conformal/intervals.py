@@ -34,6 +34,8 @@ from streamcp.conformal.compiled import (
     uniform,
     vector,
 )
+from streamcp.conformal.levels import Levels
+from streamcp.conformal.levels import kept as kept_levels
 from streamcp.conformal.tracker import allowed_misses, track_delay
 from streamcp.conformal.window import SORTED, add_score, p_value
 
@@ -54,6 +56,22 @@ def ticket_size(levels: int, is_adaptive: bool) -> int:
     return 1 + 2 * levels + (adaptive.shape_size(levels) if is_adaptive else 0)
 
 
+def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
+    """A level that it was not issued at is unbounded, so its label teaches that level nothing."""
+    values = np.frombuffer(ticket)
+    bounds, shape = values[1 : 1 + 2 * len(old)].reshape(-1, 2), values[1 + 2 * len(old) :]
+    quantiles = shape[adaptive.QUANTILES :].reshape(len(old), -1)
+    new_bounds, new_quantiles = (
+        np.tile([-math.inf, math.inf], (len(new), 1)),
+        np.zeros((len(new), quantiles.shape[1])),
+    )
+    for was, at in kept_levels(old, new):
+        new_bounds[at], new_quantiles[at] = bounds[was], quantiles[was]
+    return b"".join(
+        part.tobytes() for part in (values[:1], new_bounds, shape[: adaptive.QUANTILES], new_quantiles)
+    )
+
+
 @inlined
 def _issue(states: Array, levels: Array, window: Array, point: float, ticket: Array) -> bool:
     settled, count = states[0].settled, len(levels)
@@ -70,7 +88,8 @@ def _issue(states: Array, levels: Array, window: Array, point: float, ticket: Ar
     warming_up = False
     for outer in range(count):
         for inner in range(count):
-            if levels[inner].epsilon > levels[outer].epsilon:
+            # A larger ε is unbounded alone only if it has just been added.
+            if levels[inner].epsilon > levels[outer].epsilon and bounds[2 * inner + 1] < math.inf:
                 bounds[2 * outer] = min(bounds[2 * outer], bounds[2 * inner])
                 bounds[2 * outer + 1] = max(bounds[2 * outer + 1], bounds[2 * inner + 1])
         warming_up |= bounds[2 * outer + 1] == math.inf

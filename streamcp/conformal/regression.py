@@ -12,6 +12,7 @@ from streamcp.conformal import adaptive, checks, intervals
 from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.checks import LARGEST
 from streamcp.conformal.compiled import NO_ROOM, Block, grown, pack, unpack
+from streamcp.conformal.levels import Levels, kept
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import Intervals
 from streamcp.conformal.window import capacity_for
@@ -135,14 +136,28 @@ class RegressionCalibrator(Calibrator):
             category = checks.category(category)
         group, written = self._groups.get(category) or self._new_group(), bytearray(self._ticket_bytes)
         warming_up = intervals.issue.call(group.handle, point, written)
-        ticket, at = bytes(written), 8
+        ticket, seq = bytes(written), self.labels_seen if seq is None else seq
+        return Prediction(point, self._regions_in(ticket), warming_up, seq, category, ticket, x)
+
+    def _regions_in(self, ticket: bytes) -> tuple[Intervals, ...]:
         regions: tuple[Intervals, ...] = ()
+        at = 8
         for epsilon in self.epsilons:
             bounds = _two_floats(ticket, at)
             regions += (Intervals(epsilon, (bounds,), bounds[1] == math.inf),)
             at += 16
-        seq = self.labels_seen if seq is None else seq
-        return Prediction(point, regions, warming_up, seq, category, ticket, x)
+        return regions
+
+    def _relevel(self, epsilons: Levels) -> None:
+        """A window's scores serve any level. An adaptive level has none to start from, so it warms up."""
+        for group in self._groups.values():
+            (states, old, _), levels = group.arrays(), adaptive.new_levels(epsilons)
+            levels["since"] = states["settled"][0]
+            for was, at in kept(self.epsilons, epsilons):
+                levels[at] = old[was]
+            group.replace({intervals.LEVELS: levels})
+        self.epsilons = epsilons
+        self._ticket_bytes = 8 * intervals.ticket_size(len(epsilons), self.calibration == "adaptive")
 
     def _new_group(self) -> Block:
         states = np.zeros(1, intervals.STATE)

@@ -13,7 +13,10 @@ classes, and so is `LABEL`. After the head come four columns for each level:
 import struct
 from math import inf, nan
 
+import numpy as np
+
 from streamcp.conformal.compiled import Array, inlined
+from streamcp.conformal.levels import Levels, kept, moved_bits
 from streamcp.conformal.prediction import Outcome
 from streamcp.conformal.regions import Intervals
 
@@ -72,3 +75,12 @@ def row_of(outcome: Outcome, epsilons: tuple[float, ...]) -> bytes:
 
 def _mask(levels: tuple[float, ...], epsilons: tuple[float, ...]) -> int:
     return sum([1 << bit for bit, epsilon in enumerate(epsilons) if epsilon in levels])
+
+
+def releveled(rows: Array, old: Levels, new: Levels) -> Array:
+    moved = np.full((len(rows), row_width(len(new))), nan)
+    moved[:, :HEAD], moved[:, LEVELS] = rows[:, :HEAD], len(new)
+    moved[:, MISSED] = moved_bits(rows[:, MISSED], old, new, added=False)
+    for was, at in kept(old, new):
+        moved[:, row_width(at) : row_width(at + 1)] = rows[:, row_width(was) : row_width(was + 1)]
+    return moved

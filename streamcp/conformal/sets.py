@@ -37,6 +37,7 @@ from streamcp.conformal.compiled import (
     uniform,
     vector,
 )
+from streamcp.conformal.levels import Levels, moved_bits
 from streamcp.conformal.tracker import allowed_misses, track_delay, track_error_rate
 from streamcp.conformal.window import add_score, p_value
 
@@ -51,6 +52,14 @@ SCORE, P_VALUE, SETTLED_AT_ISSUE, COLD, CHOSEN, ISSUED = range(6)
 TICKET_COLUMNS = 6
 # The last row has no p-value. Its place holds the levels at which every class is warming up.
 ALL_COLD = P_VALUE
+
+
+def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
+    """At a level that it was not issued at, every class is in the set and warming up."""
+    entries = np.frombuffer(ticket).reshape(-1, TICKET_COLUMNS).copy()
+    for column in (COLD, CHOSEN, ISSUED):
+        entries[:, column] = moved_bits(entries[:, column], old, new, added=True)
+    return entries.tobytes()
 
 
 @inlined

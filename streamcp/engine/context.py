@@ -24,11 +24,17 @@ class Context:
         self.tape = Tape(settings)
         # When the records in hand entered the ordered log, in epoch seconds. A file has no such time.
         self.arrival: float | None = None
+        # Whether a wait ends only by an `Expire` from the driver, which first reads all that may be on time.
+        self.defers_expiry = False
+        self.overdue: set[str | None] = set()  # the keys that are waiting for one
         self.activity = Activity()  # of all these keys, since it was last sent on
         self.adopt(settings)
 
     def adopt(self, settings: Settings) -> None:
-        self.settings = settings
+        if settings.conformal.levels != self.tape.epsilons:
+            self.tape = Tape(settings)
+        self.settings, self.levels = settings, self.tape.epsilons
+        self.in_order = settings.settles_in_order
         self.reader = Reader(settings)
         self.tape.tune(settings)
         self.is_served, self.lags = bool(settings.fields.prediction), settings.fields.lags
@@ -42,6 +48,12 @@ class Context:
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)
         self.grace = seconds(settings.labels.grace)
         self.idle = None if settings.limits.key_idle is None else seconds(settings.limits.key_idle)
+        # The shortest time after which a quiet key has something to do.
+        # Where the end of a wait gives no outcome, hurrying it could only lose a label.
+        self.ends_quiet_waits = bool(settings.fields.key) and (
+            settings.labels.default is not None or self.in_order
+        )
+        self.patience = self.wait if self.ends_quiet_waits else self.idle
         self.by_id = settings.finds_keys_by_id
         self.pipeline_rules = self.key_rules = GapRules(
             material_share(settings.conformal.levels),

@@ -5,6 +5,7 @@ import zlib
 import msgspec
 from msgspec import UNSET, Struct, structs
 
+from streamcp.engine.state.snapshot import Reset
 from streamcp.records.reading import Reading, Unread
 from streamcp.records.record import CONTROL, Record
 
@@ -38,6 +39,20 @@ class Idle(Struct, tag="idle"):
     """Drop the key, unless it has taken a record since it had taken this many."""
 
     records: int
+
+
+class Expire(Struct, tag="expire"):
+    """End the waits that have run out by this time of the key's."""
+
+    now: float
+    unread: float | None = None
+    """No record that has yet to come is earlier than this. None if no record has yet to come."""
+
+
+class Restart(Struct, tag="restart"):
+    """A person has asked for this part of the key to start afresh."""
+
+    what: Reset
 
 
 class Activity(Struct, tag="activity", omit_defaults=True):
@@ -74,7 +89,7 @@ class Activity(Struct, tag="activity", omit_defaults=True):
         self.reason = how
 
 
-Control = Opened | Closed | Matches | Idle | Activity
+Control = Opened | Closed | Matches | Idle | Expire | Restart | Activity
 _decode = msgspec.json.Decoder(Control).decode
 
 

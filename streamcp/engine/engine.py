@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -9,16 +10,15 @@ from streamcp.engine.context import Context
 from streamcp.engine.controls import KEYS, Activity, bucket_of
 from streamcp.engine.events import Output
 from streamcp.engine.keys import Keys
-from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.id_index import IdIndex
 from streamcp.engine.results import Results
 from streamcp.engine.state.snapshot import Snapshot, state_key
 from streamcp.records.record import Record
 from streamcp.settings import Settings
-from streamcp.settings.changes import require_fit, shape_of
+from streamcp.settings.changes import shape_of
 
 
-def new_stage(name: str, settings: Settings) -> Keys | IdIndex:
+def new_stage(name: str, settings: Settings) -> Any:
     """One stage by itself, for a driver that passes on what it forwards."""
     return (Keys if name == KEYS else IdIndex)(Context(settings, state_key()))
 
@@ -70,8 +70,8 @@ class Engine:
 
     def snapshot(self) -> bytes:
         keys, by_id = self.keys.save_all(), self.by_id.save_all()
-        clock, activity = self.keys.clock.state(), msgspec.to_builtins(self._context.activity)
-        return Snapshot(shape_of(self._context.settings), keys, by_id, clock, activity, self.rows).to_bytes()
+        quiet, activity = self.keys.deadlines.quiet.state(), msgspec.to_builtins(self._context.activity)
+        return Snapshot(shape_of(self._context.settings), keys, by_id, quiet, activity, self.rows).to_bytes()
 
     @classmethod
     def restore(cls, settings: Settings, snapshot: bytes) -> "Engine":
@@ -79,14 +79,13 @@ class Engine:
 
         With STREAMCP_STATE_KEY set, that model must have been saved under the same key.
         """
-        stored = Snapshot.from_bytes(snapshot)
-        require_fit(stored.settings, settings, "Use the settings that it was saved with")
-        engine = cls(settings)
+        stored, engine = Snapshot.opened(snapshot, settings), cls(settings)
+        if stored.quiet:
+            engine.keys.deadlines.quiet.restore(stored.quiet)
         for key, parts in stored.keys:
             engine.keys.load(key, parts)
         for bucket, parts in stored.by_id:
             engine.by_id.load(bucket, parts)
-        engine.keys.clock = EventClock(*stored.clock)
         engine._context.activity = msgspec.convert(stored.activity, Activity)
         engine.rows = engine._rows_in_use() if stored.rows is None else stored.rows
         # State from Kafka lacks the notices that were still on their way.

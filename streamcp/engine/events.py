@@ -25,7 +25,7 @@ REASONS = (
 )
 COUNTERS = (
     *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
-    *("values_dropped", "ids_reused"),
+    *("values_dropped", "ids_reused", "times_distrusted"),
 )
 # With its escapes, this much of a rejected record still fits in a Kafka message of 8 MB.
 KEPT_BYTES = 1_048_576

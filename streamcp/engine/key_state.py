@@ -12,18 +12,22 @@ from streamcp.records.reading import WHOLE, Reading
 
 
 class KeyState(Scorer):
-    __slots__ = ("join",)
+    __slots__ = ("join", "latest")
 
     def __init__(self, context: Context, key: str | None) -> None:
         super().__init__(context, key)
         self.join: Join | None = None
+        self.latest: float | None = None  # the time of its last record, if that counts
 
     def take(self, reading: Reading) -> None:
+        if self.levels != self.context.levels:
+            self.relevel()
+        time = None
         if not self.records:
             self.context.reader.require_plain_time(reading)
         if reading.role != WHOLE:
             join = self.join or Join(self)
-            join.take(reading)
+            time = join.take(reading)
             self.join = join
         elif reading.named:
             self.require_new(reading, self.join.fingerprints(reading.id) if self.join else ())
@@ -32,12 +36,21 @@ class KeyState(Scorer):
         else:
             self.issue(reading, reading.y)
         self.records += 1
+        if self.context.patience:
+            self.latest = reading.time.timestamp() if reading.role == WHOLE and reading.time else time
+            self.last_time = self.last_time if self.latest is None else self.latest
         if alerts := self.gaps.taken(self.seq):
             self.announce(alerts, reading.time)
 
     def is_settled_on(self, shape: Shape) -> bool:
         """Whether an example of this shape, with its label and a new id, would only add to the counts."""
-        if self.types.steady is not shape or self.join or not self.records or not self.gaps.is_calm:
+        if (
+            self.types.steady is not shape
+            or self.join
+            or not self.records
+            or not self.gaps.is_calm
+            or self.levels != self.context.levels
+        ):
             return False
         return not shape.names or self.monitor.inputs().shape is shape
 
@@ -54,13 +67,20 @@ class KeyState(Scorer):
         self.types.agreed += examples
         self.gaps.taken_whole(examples, self.seq)
 
-    def note_time(self, time: float) -> None:
-        """The later of the last two counts, so that one wrong time neither ends a key nor keeps it for ever."""
-        self.last_times = [*self.last_times[-1:], time]
+    def relevel(self) -> None:
+        old = self.levels
+        super().relevel()
+        if self.join:
+            self.join.relevel(old)
+
+    def reset_model(self) -> None:
+        if self.join:
+            self.join.detach()
+        super().reset_model()
 
     def close(self, settle: bool = True) -> None:
-        if self.join and settle:
-            self.join.finish_all()
+        if self.join:
+            self.join.finish_all() if settle else self.join.drop_all()
         self.context.tape.run()
         self.announce([resolved(alert, self.seq, "restarted") for alert in self.open_incidents], None)
 

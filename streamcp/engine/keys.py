@@ -1,33 +1,35 @@
 """The keys that one process, or one partition, serves."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from streamcp.engine.context import Context
 from streamcp.engine.controls import (
     BY_ID,
     KEYS,
     Activity,
+    Expire,
     Idle,
     Item,
     Matches,
     Notice,
+    Restart,
     addressed,
     bucket_of,
 )
-from streamcp.engine.feature_types import FeatureTypes
+from streamcp.engine.deadlines import Deadlines
 from streamcp.engine.key_state import KeyState
-from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.join import Join
 from streamcp.engine.stage import Census, Stage
-from streamcp.engine.state.snapshot import PICKLE, Reset
+from streamcp.engine.state.snapshot import PICKLE, Parts, Reset
 from streamcp.engine.stretches import SHORTEST, Stretches
 from streamcp.errors import Refused, Stopped, Unusable
+from streamcp.monitors import Alert
 from streamcp.records.reading import Reading
 from streamcp.records.record import SPLIT_EXAMPLE, Record
 from streamcp.settings import Settings
 from streamcp.text import shown
 
-SWEEPS_PER_IDLE_TIME = 8
 # The pipeline's counts go to the null key after so many records, or sooner after so many losses.
 REPORT_RECORDS, REPORT_LOSSES = 100, 4
 
@@ -35,7 +37,7 @@ REPORT_RECORDS, REPORT_LOSSES = 100, 4
 class Keys(Stage[KeyState]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.clock = EventClock()  # of all these keys; it only proposes an expiry, which the log then records
+        self.deadlines = Deadlines(context, self.members)
         try:
             self.new_member(None)
         except ValueError as error:
@@ -71,19 +73,24 @@ class Keys(Stage[KeyState]):
     def reset(self, key: str | None, what: Reset) -> None:
         """Each kind restarts the monitors, whose past errors say nothing of a new model's."""
         if what == "key":
-            self.members.pop(key).close(settle=False)
+            self.members[key].close(settle=False)
+            self.drop([key])
             return
         state = self.members[key]
         state.restart_monitors(None)
         state.announce(state.gaps.restart(state.seq), None)
         if what == "model":
-            state.predictor.reset_model(self.context.settings)
-            state.types = FeatureTypes()
+            state.reset_model()
+
+    def announce(self, alerts: Iterable[Alert]) -> None:
+        for alert in alerts:
+            self.context.tape.alert([alert], alert.key, None)
 
     def retune(self, settings: Settings) -> None:
         super().retune(settings)
         for state in self.members.values():
             state.retune()
+            self.deadlines.watch(state)
 
     def take_all(self, records: Sequence[Record], pass_on: Callable[[], None]) -> None:
         """`pass_on` is called as soon as something has been forwarded."""
@@ -130,9 +137,8 @@ class Keys(Stage[KeyState]):
         activity.records += 1
         if activity.records >= REPORT_RECORDS or activity.lost >= REPORT_LOSSES:
             self._report_activity()
-        if context.idle and item.time:
-            state.note_time(item.time.timestamp())
-            self._sweep(item.time.timestamp(), context.idle)
+        if context.patience:
+            self.deadlines.note(state, context.patience)
 
     def _report_activity(self) -> None:
         context = self.context
@@ -173,23 +179,29 @@ class Keys(Stage[KeyState]):
 
     def _obey(self, notice: Notice) -> None:
         key, control = notice.key, notice.control
-        state = self.members.get(key)
         if isinstance(control, Matches):
             self._null_key().count_labels(control.matched, control.unmatched, None)
         elif isinstance(control, Activity):
-            state = self._null_key()
-            state.announce(state.gaps.count_pipeline(control, state.seq), None)
-        elif isinstance(control, Idle) and state and state.records == control.records:
-            state.close()
-            del self.members[key]
-            self.context.counters["keys_expired"] += 1
+            counter = self._null_key()
+            counter.announce(counter.gaps.count_pipeline(control, counter.seq), None)
+        elif state := self.members.get(key):
+            if state.levels != self.context.levels:
+                state.relevel()
+            if isinstance(control, Restart):
+                self.reset(key, control.what)
+            elif isinstance(control, Idle) and state.records == control.records:
+                state.close()
+                self.drop([key])
+                self.context.counters["keys_expired"] += 1
+            elif isinstance(control, Expire) and state.join:
+                state.join.expire(control.now, math.inf if control.unread is None else control.unread, None)
+                self.deadlines.watch(state)
 
-    def _sweep(self, time: float, idle: float) -> None:
-        before, step = self.clock.now, idle / SWEEPS_PER_IDLE_TIME
-        self.clock.advance(time, idle)
-        if self.clock.now != before and self.clock.now // step != before // step:
-            self.context.forwarded += [
-                (KEYS, Notice(key, Idle(state.records)))
-                for key, state in self.members.items()
-                if state.last_times and max(*state.last_times, self.clock.start) + idle < self.clock.now
-            ]
+    def load(self, key: str | None, sealed: Parts) -> None:
+        super().load(key, sealed)
+        self.deadlines.watch(self.members[key])
+
+    def drop(self, keys: Iterable[str | None]) -> None:
+        for key in list(keys):
+            del self.members[key]
+            self.deadlines.quiet.forget(key)

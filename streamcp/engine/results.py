@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal import Prediction
+from streamcp.conformal import Prediction, score_row
 from streamcp.conformal.compiled import Array
 from streamcp.engine.events import (
     CHANNELS,
@@ -34,11 +34,13 @@ class Results:
             "settled",
             "categories",
             "score_rows",
+            "epsilons",
             "losses",
         ),
     )
 
-    def __init__(self) -> None:
+    def __init__(self, epsilons: tuple[float, ...]) -> None:
+        self.epsilons = epsilons  # the levels of its score rows
         self.predictions: list[IntervalEvent | SetEvent] = []
         self.outcomes: list[OutcomeEvent] = []
         self.alerts: list[Alert] = []
@@ -69,3 +71,9 @@ class Results:
 
     def outputs(self) -> list[Output]:
         return [Output(*pair) for pair in zip(self.order, self.in_order(), strict=True) if pair[0] != MARK]
+
+    def relevel(self, epsilons: tuple[float, ...]) -> None:
+        """Give its score rows these levels. One that they lack counts as warming up."""
+        if epsilons != self.epsilons and self.outcomes:
+            self.score_rows = bytearray(score_row.releveled(self.scores(), self.epsilons, epsilons).tobytes())
+        self.epsilons = epsilons

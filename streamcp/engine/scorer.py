@@ -10,26 +10,30 @@ import msgspec
 from msgspec import structs
 
 from streamcp.conformal import LabelSet, Prediction
+from streamcp.conformal.levels import Levels
 from streamcp.engine import step
 from streamcp.engine.context import Context
 from streamcp.engine.events import OUTCOMES, PREDICTIONS
 from streamcp.engine.feature_types import FeatureTypes, Weighed
 from streamcp.engine.gaps.key import KeyGaps
 from streamcp.engine.key_monitor import KeyMonitor
+from streamcp.engine.labels.held import Held
 from streamcp.engine.labels.recent import Recent, duplicate
+from streamcp.engine.labels.unmatched import KIND as UNMATCHED
 from streamcp.engine.labels.unmatched import UnmatchedLabels
-from streamcp.engine.predictors.predictor import Scored, new_predictor
+from streamcp.engine.predictors.predictor import Predictor, Scored, new_predictor
 from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
 from streamcp.engine.tape import NOTES
+from streamcp.engine.versions import Versions
 from streamcp.errors import Unusable
 from streamcp.features import NO_FEATURES, Features
 from streamcp.monitors import Alert
 from streamcp.records.reading import HELD, Reading
 from streamcp.records.record import Record
 from streamcp.records.values import NA
+from streamcp.settings.changes import LEVELS, with_values
 from streamcp.text import shown
 
-VERSION_MEMORY = 1000
 MOST_UNDECIDED = 100  # a key that has had nothing but NA for longer has no labels
 
 
@@ -46,7 +50,8 @@ class Scorer:
             "seed",
             "seq",
             "records",
-            "last_times",
+            "last_time",
+            "levels",
             "predictor",
             "monitor",
             "recent",
@@ -63,9 +68,7 @@ class Scorer:
         self.seed = int.from_bytes(
             hashlib.blake2b(repr((settings.seed, key)).encode(), digest_size=7).digest()
         )
-        self.predictor = new_predictor(settings, self.seed)
-        self.monitor = KeyMonitor(settings, self.seed)
-        self.retune()
+        self._start_at(context.levels)
         self.recent = Recent()
         self.seq = 0
         self.types = FeatureTypes()
@@ -76,14 +79,55 @@ class Scorer:
         self._latest_labels: list[tuple[int, Any]] = []
         self._lags = NO_FEATURES
         self._unmatched: UnmatchedLabels | None = None
-        self._versions: dict[str, int] = {}  # each recent model version, with its latest seq
+        self._versions: Versions | None = None
         self._watched_from = 0
         self.records = 0
-        self.last_times: list[float] = []
+        self.last_time: float | None = None
+
+    def _start_at(self, levels: Levels) -> None:
+        self.levels = levels
+        self.predictor, self.monitor = (
+            self._new_predictor(),
+            KeyMonitor(self.context.settings, levels, self.seed),
+        )
+
+    def _new_predictor(self) -> Predictor:
+        settings = self.context.settings
+        if self.levels != self.context.levels:
+            settings = with_values(settings, {LEVELS: self.levels})
+        predictor = new_predictor(settings, self.seed)
+        predictor.retune(settings)
+        return predictor
+
+    @property
+    def monitors(self) -> list[KeyMonitor]:
+        """`monitor` is that of the latest example's version of the model."""
+        return [live.monitor for live in self._versions.live.values()] if self._versions else [self.monitor]
+
+    @property
+    def version(self) -> int:
+        return self._versions.current if self._versions else 0
+
+    @property
+    def pending(self) -> int:
+        return 0
 
     def retune(self) -> None:
-        self.monitor.retune(self.context.settings)
+        for monitor in self.monitors:
+            monitor.retune(self.context.settings)
         self.predictor.retune(self.context.settings)
+
+    def relevel(self) -> None:
+        """Go on at the context's levels."""
+        old, self.levels = self.levels, self.context.levels
+        self.predictor.relevel(self.levels)
+        self._undecided = [(id, self.predictor.releveled(kept, old), y) for id, kept, y in self._undecided]
+        for monitor in self.monitors:
+            self.announce(monitor.relevel(self.context.settings, self.seq), None)
+
+    def reset_model(self) -> None:
+        """With its calibration, which knows only the old one's errors."""
+        self.predictor, self.types, self._undecided = self._new_predictor(), FeatureTypes(), []
 
     def require_new(self, reading: Reading, pending: Sequence[int | None]) -> None:
         """Refuse an example whose id is taken, given the fingerprints of those `pending` under it."""
@@ -124,7 +168,7 @@ class Scorer:
             self.announce(alerts, reading.time)
         if scored:
             self.gaps.labelled(seq, seq + 1, False)
-            self._write_settle(reading.id, reading.time, prediction, scored, number, True)
+            self._write_settle(reading.id, reading.time, prediction, scored, number, self.monitor)
         elif is_label is None:
             self.put_off(reading.id, self._to_keep(prediction, features), y)
         return self._to_keep(prediction, features) if reading.role == HELD else None
@@ -188,7 +232,7 @@ class Scorer:
                 flags = ISSUE | INPUTS
             else:
                 tape.run()
-                alerts = detector.update(inputs.as_dict(), seq)
+                alerts = self.monitor.take_inputs(inputs.as_dict(), seq)
         if groups is None:
             tape.results.predictions.append(
                 self.predictor.event(prediction, reading.id, self.key, reading.time)
@@ -200,7 +244,17 @@ class Scorer:
             tape.steps += detector.wiring + inputs.numbers
             if inputs.texts:
                 tape.steps += detector.coded(inputs.texts)
-        tape.issues += (self, self.key, reading.id, reading.time, seq, category, prediction, point)
+        tape.issues += (
+            self,
+            self.monitor,
+            self.key,
+            reading.id,
+            reading.time,
+            seq,
+            category,
+            prediction,
+            point,
+        )
         tape.results.order.append(PREDICTIONS)
         if alerts:
             self.announce(alerts, reading.time)
@@ -209,12 +263,18 @@ class Scorer:
     def _to_keep(self, prediction: Prediction[Any], features: Features) -> Prediction[Any]:
         return prediction if self.context.is_served else structs.replace(prediction, x=features.as_dict())
 
-    def settle(
-        self, id: str, kept: Prediction[Any], number: int | None, y: Any, time: datetime | None, watched: bool
-    ) -> None:
-        """`number` is the prediction's on the tape, if it was issued in this batch."""
-        scored = self._observe(kept, Features.of(kept.x) if kept.x else NO_FEATURES, y)
-        self._write_settle(id, time, kept, scored, number, watched)
+    def settle(self, id: str, held: Held[Any], y: Any, time: datetime | None, watched: bool) -> None:
+        kept, monitor = held.prediction, self.monitor if watched and not held.served else None
+        features = Features.of(kept.x) if kept.x else NO_FEATURES
+        if held.served:
+            scored = self.predictor.observe_served(kept, None if kept.x is None else features, y)
+            self._note_label(kept.seq, scored[0])
+        else:
+            scored = self._observe(kept, features, y)
+        if self._versions:
+            own = self._versions.labelled(held.version, kept.seq, self.seq)
+            monitor = monitor and own
+        self._write_settle(id, time, kept, scored, held.number, monitor)
 
     def put_off(self, id: str, kept: Prediction[Any], y: str) -> None:
         """Keep a label of NA until another class shows whether it is one."""
@@ -225,7 +285,7 @@ class Scorer:
         for id, prediction, y in undecided:
             try:
                 if self.predictor.takes_na(prediction):
-                    self.settle(id, prediction, None, y, time, watched=True)
+                    self.settle(id, Held(0.0, prediction, False, version=self.version), y, time, watched=True)
             except Unusable as error:
                 self.reject(Record(id, {"id": id, self.context.settings.fields.target: y}), error)
 
@@ -239,15 +299,15 @@ class Scorer:
             activity.lose(how, is_label=True)
 
     def _follow_version(self, reading: Reading) -> None:
-        """During a gradual rollout two versions take turns, and only the first change counts."""
-        if (version := self.context.reader.version(reading)) is None:
+        if (name := self.context.reader.version(reading)) is None and self._versions is None:
             return
-        if self._versions and self.seq - self._versions.get(version, -VERSION_MEMORY) >= VERSION_MEMORY:
-            self.restart_monitors(reading.time)
-            self._versions = {
-                name: seq for name, seq in self._versions.items() if self.seq - seq < VERSION_MEMORY
-            }
-        self._versions[version] = self.seq
+        versions = self._versions = self._versions or Versions(self.monitor, self.seed)
+        self.monitor = versions.follow(name, self.seq, self.context.settings)
+        for number in (
+            versions.gone(self.seq, awaits_labels=self.pending > 0) if len(versions.live) > 1 else ()
+        ):
+            self.context.tape.run()
+            self.announce(versions.end(number, self.seq), reading.time)
 
     def _observe(self, prediction: Prediction[Any], features: Features, y: Any) -> Scored:
         """Learn from a label, or raise and change nothing."""
@@ -255,11 +315,15 @@ class Scorer:
             scored = self.predictor.observe(prediction, features, y)
         except Unusable as error:  # a model that has learnt nothing may first look at its features here
             scored = self.predictor.observe(prediction, self._without_strays(features, error), y)
+        if self.context.lags:
+            self._note_label(prediction.seq, scored[0])
+        return scored
+
+    def _note_label(self, seq: int, y: Any) -> None:
         if lags := self.context.lags:
-            bisect.insort(self._latest_labels, (prediction.seq, scored[0]))
+            bisect.insort(self._latest_labels, (seq, y))
             del self._latest_labels[: -max(lags)]
             self._note_lags()
-        return scored
 
     def _note_lags(self) -> None:
         latest = self._latest_labels
@@ -274,7 +338,7 @@ class Scorer:
         prediction: Prediction[Any],
         scored: Scored,
         number: int | None,
-        watched: bool,
+        monitor: KeyMonitor | None,
     ) -> None:
         tape, groups, seq, (y, category, row) = (
             self.context.tape,
@@ -282,8 +346,8 @@ class Scorer:
             prediction.seq,
             scored,
         )
-        watch = self.monitor.watch(category).block.handle if watched and seq >= self._watched_from else 0
-        if groups is None:
+        watch = monitor.watch(category).block.handle if monitor and seq >= self._watched_from else 0
+        if row or groups is None:
             tape.steps += pack_step(SETTLE, 0, watch, seq, 0.0, 0.0) + row
         elif number is None:
             tape.steps += pack_step(SETTLE | OWN_TICKET, groups[category], watch, seq, prediction.point, y)
@@ -292,27 +356,18 @@ class Scorer:
             tape.steps += pack_step(
                 SETTLE | number << FLAG_BITS, groups[category], watch, seq, prediction.point, y
             )
-        tape.settles += (self, self.key, id, time, seq, category, prediction, y)
+        tape.settles += (self, monitor, self.key, id, time, seq, category, prediction, y)
         tape.results.order.append(OUTCOMES)
         if self.context.classifies:
             self.gaps.classified(y, row)
             if self._undecided:
                 self._decide(time)
 
-    def attend(self, stop: int, seq: int, category: Any) -> list[Alert]:
-        if stop == step.INPUT_NEWS:
-            return self.monitor.inputs().news(seq)
-        if stop == step.OUTCOME_NEWS:
-            return self.monitor.outcome_news(category)
-        if stop == step.SAMPLE_FULL:
-            self.monitor.inputs().sample.make_room()
-        elif stop == step.INPUTS_FULL:
-            self.monitor.inputs().make_room()
-        elif stop == step.HISTORY_FULL:
-            self.monitor.watch(category).make_room(1)
-        elif self.predictor.groups is not None:
+    def attend(self, stop: int, monitor: KeyMonitor, seq: int, category: Any) -> list[Alert]:
+        if stop == step.WINDOW_FULL and self.predictor.groups is not None:
             self.predictor.groups.make_room(category)
-        return []
+            return []
+        return monitor.attend(stop, seq, category)
 
     def announce(self, alerts: list[Alert], time: datetime | None) -> None:
         self.context.tape.alert(alerts, self.key, time)
@@ -320,7 +375,8 @@ class Scorer:
     def restart_monitors(self, time: datetime | None) -> None:
         """They will ignore late labels for what has been predicted so far."""
         self.context.tape.run()
-        self.announce(self.monitor.restart(self.seq), time)
+        for monitor in self.monitors:
+            self.announce(monitor.restart(self.seq), time)
         self._watched_from = self.seq
 
     def count_labels(self, matched: int, unmatched: int, time: datetime | None) -> None:
@@ -340,7 +396,22 @@ class Scorer:
     @property
     def open_incidents(self) -> list[Alert]:
         unmatched = self._unmatched and self._unmatched.open
-        return self.monitor.open_incidents + ([unmatched] if unmatched else []) + self.gaps.open_incidents
+        watched = [alert for monitor in self.monitors for alert in monitor.open_incidents]
+        incidents = watched + ([unmatched] if unmatched else []) + self.gaps.open_incidents
+        return [structs.replace(alert, key=self.key) for alert in incidents]
+
+    def reopen(self, incidents: list[Alert]) -> None:
+        """Make these the open ones, without an alert."""
+        by_version = {monitor.version: monitor for monitor in self.monitors}
+        for monitor in self.monitors:
+            monitor.reopen(
+                [each for each in incidents if by_version.get(each.model_version, self.monitor) is monitor]
+            )
+        unmatched = [alert for alert in incidents if alert.kind == UNMATCHED]
+        if unmatched or self._unmatched:
+            self._unmatched = self._unmatched or UnmatchedLabels(self.seed)
+            self._unmatched.open = unmatched[-1] if unmatched else None
+        self.gaps.reopen(incidents)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
         own = {
@@ -349,10 +420,11 @@ class Scorer:
             "undecided": self._undecided,
             "categories": list(self._categories),
             "latest_labels": self._latest_labels,
-            "versions": self._versions,
+            "versions": self._versions and self._versions.state(),
+            "levels": self.levels,
             "watched_from": self._watched_from,
             "records": self.records,
-            "last_times": self.last_times,
+            "last_time": self.last_time,
             "unmatched": self._unmatched and self._unmatched.state(),
         }
         parts = {"stream": own, "monitor": self.monitor.state(), "gaps": self.gaps.state()}
@@ -371,8 +443,16 @@ class Scorer:
             self._categories = dict.fromkeys(own["categories"])
             self._latest_labels = [(seq, y) for seq, y in own["latest_labels"]]
             self._note_lags()
-            self._versions, self._watched_from = own["versions"], own["watched_from"]
-            self.records, self.last_times = own["records"], own["last_times"]
+            self._watched_from, self.records, self.last_time = (
+                own["watched_from"],
+                own["records"],
+                own["last_time"],
+            )
+            if own["levels"] and tuple(own["levels"]) != self.levels:
+                self._start_at(tuple(own["levels"]))
+            if own["versions"]:
+                self._versions = Versions(self.monitor, self.seed)
+                self.monitor = self._versions.restore(own["versions"], self.context.settings)
             if own["unmatched"]:
                 self._unmatched = UnmatchedLabels(self.seed)
                 self._unmatched.restore(own["unmatched"])

@@ -82,9 +82,9 @@ class Stage(Generic[Member]):
     def names(self) -> KeysView[str | None]:
         return self.members.keys()
 
-    def note_arrival(self, time: float) -> None:
-        """When the records to come entered the ordered log, in epoch seconds."""
-        self.context.arrival = time
+    def note_arrival(self, time: float, defers_expiry: bool) -> None:
+        """When the records to come entered the ordered log, and whether that says when their waits run out."""
+        self.context.arrival, self.context.defers_expiry = time, defers_expiry
 
     def take_forwarded(self) -> list[tuple[str, Record]]:
         """The records for a stage, each with its key set, that have come up since the last call."""

@@ -116,7 +116,15 @@ class Stretches:
         self, tape: Tape, owners: list[KeyState], seqs: list[int], points: list[float], span: slice
     ) -> None:
         rows, notes = self._rows, list[Any]([None] * (NOTES * len(owners)))
-        for at, column in enumerate((owners, rows.keys[span], rows.ids[span], rows.times[span], seqs)):
+        columns: list[Any] = [
+            owners,
+            [owner.monitor for owner in owners],
+            rows.keys[span],
+            rows.ids[span],
+            rows.times[span],
+            seqs,
+        ]
+        for at, column in enumerate(columns):
             if column:
                 notes[at::NOTES] = column
         notes[NOTES - 1 :: NOTES] = points

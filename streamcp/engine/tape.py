@@ -70,11 +70,11 @@ from streamcp.monitors.detectors.outcome_bets import tuning_for
 from streamcp.records.record import Record
 from streamcp.settings import Settings
 
-NOTES = 8  # items for each step
+NOTES = 9  # items for each step
 
 
 class Owner(Protocol):
-    def attend(self, stop: int, seq: int, category: Any) -> list[Alert]:
+    def attend(self, stop: int, monitor: Any, seq: int, category: Any) -> list[Alert]:
         """Do what the loop has stopped for."""
 
 
@@ -85,22 +85,24 @@ class Holder(Protocol):
 
 class Tape:
     def __init__(self, settings: Settings) -> None:
-        self._epsilons = settings.conformal.levels
-        self._ticket_width = ticket_size(len(self._epsilons), settings.conformal.calibration == "adaptive")
-        self._row_width = score_row.row_width(len(self._epsilons))
+        self.epsilons = settings.conformal.levels
+        self._ticket_width = ticket_size(len(self.epsilons), settings.conformal.calibration == "adaptive")
+        self._row_width = score_row.row_width(len(self.epsilons))
         self.tune(settings)
         self._blank()
 
     def tune(self, settings: Settings) -> None:
-        self._tuning = tuning_for(self._epsilons, settings.monitor.tolerance, settings.monitor.stride)
+        self._tuning = tuning_for(self.epsilons, settings.monitor.tolerance, settings.monitor.stride)
         self._most_kept = settings.conformal.window
 
     def _blank(self) -> None:
         self.steps = bytearray()
         # What the loop does not need of each step, as so many items of a flat list. Slicing gives a column.
-        self.issues: list[Any] = []  # owner, key, id, time, seq, category, prediction, point
-        self.settles: list[Any] = []  # owner, key, id, time, seq, monitor's category, prediction, label
-        self.results = Results()
+        self.issues: list[Any] = []  # owner, monitor, key, id, time, seq, category, prediction, point
+        self.settles: list[
+            Any
+        ] = []  # owner, monitor, key, id, time, seq, monitor's category, prediction, label
+        self.results = Results(self.epsilons)
         self.unsealed: dict[Holder, None] = {}
         self._tickets, self._position = bytearray(), bytearray(8 * 3)
         self._news: list[tuple[int, int, list[Alert]]] = []  # each after so many events of a channel
@@ -134,8 +136,10 @@ class Tape:
             done = progress[step.ISSUED if is_issue else step.SETTLED]
             at = NOTES * (done - (stop in (step.INPUT_NEWS, step.OUTCOME_NEWS)))
             owner: Owner
-            owner, key, _, time, seq, category = (self.issues if is_issue else self.settles)[at : at + 6]
-            if alerts := owner.attend(stop, seq, category):
+            owner, monitor, key, _, time, seq, category = (self.issues if is_issue else self.settles)[
+                at : at + 7
+            ]
+            if alerts := owner.attend(stop, monitor, seq, category):
                 own = [structs.replace(alert, key=key, time=time) for alert in alerts]
                 self._news.append((PREDICTIONS if is_issue else OUTCOMES, done, own))
         self.steps, progress[step.WORD] = bytearray(), 0
@@ -146,12 +150,12 @@ class Tape:
             holder.seal()
         results = self.results
         if self.issues:
-            keys, ids, times, seqs, _, issued, points = (self.issues[at::NOTES] for at in range(1, NOTES))
+            keys, ids, times, seqs, _, issued, points = (self.issues[at::NOTES] for at in range(2, NOTES))
             results.prediction_keys, results.prediction_seqs, results.issued = keys, seqs, issued
             results.predictions = results.predictions or self._intervals(ids, keys, seqs, times, points)
         if self.settles:
             keys, ids, _, seqs, categories, settled, labels = (
-                self.settles[at::NOTES] for at in range(1, NOTES)
+                self.settles[at::NOTES] for at in range(2, NOTES)
             )
             results.outcome_keys, results.categories, results.settled = keys, categories, settled
             results.outcomes = self._outcomes(ids, keys, seqs, labels)
@@ -162,12 +166,14 @@ class Tape:
 
     def _intervals(self, *columns: list[Any]) -> list[Any]:
         values, levels, unbounded = memoryview(self._tickets).cast("d"), [], {}
-        for at, epsilon in enumerate(self._epsilons):
+        for at, epsilon in enumerate(self.epsilons):
             lower, upper = (values[end + 2 * at :: self._ticket_width].tolist() for end in (1, 2))
             unbounded[epsilon] = list(map(eq, upper, repeat(math.inf)))
             ends = zip(zip(lower, upper, strict=True), strict=True)
             levels.append(map(Intervals, repeat(epsilon), ends, unbounded[epsilon]))
-        warming_up = unbounded[min(self._epsilons)]  # regions are nested, so it is the last to be bounded
+        warming_up = (
+            map(any, zip(*unbounded.values(), strict=True)) if len(levels) > 1 else unbounded[epsilon]
+        )
         return list(map(IntervalEvent, *columns, warming_up, zip(*levels, strict=True)))
 
     def _outcomes(self, *columns: list[Any]) -> list[OutcomeEvent]:
@@ -176,7 +182,7 @@ class Tape:
             values[column :: self._row_width].tolist()
             for column in (score_row.SCORE, score_row.P_VALUE, score_row.MISSED)
         )
-        missed = {mask: levels_in(int(mask), self._epsilons) for mask in set(masks)}
+        missed = {mask: levels_in(int(mask), self.epsilons) for mask in set(masks)}
         p_values = [rank if rank == rank else None for rank in ranks]
         return list(map(OutcomeEvent, *columns, scores, p_values, map(missed.__getitem__, masks)))
 

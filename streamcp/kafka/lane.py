@@ -1,28 +1,37 @@
 """One partition of an internal topic, and the stage of the engine that it feeds."""
 
+import logging
 import time
 import zlib
 from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Any
 
+from streamcp.engine.controls import KEYS
 from streamcp.engine.engine import new_stage
 from streamcp.engine.events import REJECTED, encode
 from streamcp.engine.results import MARK, Results
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Message, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.signals import SIGNAL, SetLevels, Signal, entry_of, signal_of
 from streamcp.kafka.slicing import Slicing
 from streamcp.kafka.state.snapshots import Snapshots
-from streamcp.kafka.state.stored import LaneCursor
-from streamcp.settings.changes import retuned, tuning_of
+from streamcp.kafka.state.stored import Cursor, LaneCursor
+from streamcp.settings.changes import LEVELS, tuning_of, whole_tuning, with_values
 from streamcp.settings.sections import seconds
+
+log = logging.getLogger("streamcp")
 
 
 class Lane:
-    def __init__(self, cluster: Cluster, name: str, number: int, resumed: LaneCursor) -> None:
-        self.name = name
+    def __init__(self, cluster: Cluster, name: str, number: int, cursor: Cursor) -> None:
+        self.name, resumed = name, cursor.lanes[name]
+        self._stored = cursor
+        self.levels = cursor.levels_at(resumed.floor if name == KEYS else 0)
         self.partition = Partition(cluster.topics.lanes[name], number)
-        self.stage = new_stage(name, cluster.settings)
+        self.stage = new_stage(name, with_values(cluster.settings, {LEVELS: self.levels}))
+        self.replayed_from: int | None = None  # the time of the first message that it has taken
         self.counters: Counter[str] = Counter()
         self.snapshots = Snapshots(name, self.stage, seconds(cluster.settings.kafka.snapshot_interval))
         self.queue: deque[Message] = deque()
@@ -36,6 +45,7 @@ class Lane:
         self._begun: tuple[wire.Batch, int] | None = None  # a message's batch, and its next entry
         self._forwarded: list[tuple[Partition, wire.Entry]] = []
         self._tuning: dict[str, Any] | None = None
+        self._signals: list[Signal] = []
 
     @property
     def cursor(self) -> LaneCursor:
@@ -79,10 +89,15 @@ class Lane:
 
     def _begin(self, message: Message) -> tuple[wire.Batch, int]:
         batch = wire.batch_of(self.partition, message)
-        if batch.tuning != self._tuning:
-            self._tuning = batch.tuning
-            self.stage.retune(retuned(self._cluster.settings, batch.tuning))
-        self.stage.note_arrival(message.timestamp / 1000)
+        levels, settings = (
+            self._stored.levels_at(message.offset if self.name == KEYS else 0),
+            self._cluster.settings,
+        )
+        if batch.tuning != self._tuning or levels != self.levels:
+            self._tuning, self.levels = batch.tuning, levels
+            self.stage.retune(with_values(settings, whole_tuning(batch.tuning, settings) | {LEVELS: levels}))
+        self.stage.note_arrival(message.timestamp / 1000, batch.defers_expiry)
+        self.replayed_from = self.replayed_from or message.timestamp
         return batch, self._resumed.floor_entry if message.offset == self._resumed.floor else 0
 
     def _take_entries(self, entries: list[wire.Entry], first_place: int, live: bool) -> int:
@@ -91,8 +106,11 @@ class Lane:
         fresh = [
             (place, entry)
             for place, entry in enumerate(entries, first_place)
-            if not (entry.has_key and (known := tracked.get(entry.key)) and place <= known.place)
+            if entry.source != SIGNAL
+            and not (entry.has_key and (known := tracked.get(entry.key)) and place <= known.place)
         ]
+        for signal in [signal_of(entry) for entry in entries if entry.source == SIGNAL] if live else ():
+            self._hear(signal, first_place // wire.PLACES_PER_OFFSET)
         taken, keys = [], stage.names
         for (place, entry), item in zip(
             fresh, stage.read([entry.record() for _, entry in fresh]), strict=True
@@ -102,15 +120,40 @@ class Lane:
             taken.append((place, entry, entry.key in keys))
         results = stage.results()
         self._put_out(taken, results, (first_place, time.monotonic()), live)
-        forwarded, counters = self.stage.take_forwarded(), self.stage.take_counters()
-        for lane, record in forwarded if live else ():
+        counters = stage.take_counters()
+        if live:
+            self.collect_forwarded()
+            self.counters.update(counters)
+            self.results.append(results)
+        else:
+            stage.take_forwarded()
+        return len(fresh)
+
+    def _hear(self, signal: Signal, offset: int) -> None:
+        if not isinstance(signal, SetLevels):
+            self._signals.append(signal)
+        elif signal.epsilons != self._stored.levels[-1][1]:
+            self._stored.levels = [*self._stored.levels, (offset + 1, signal.epsilons)]
+            is_behind = signal.epsilons != self._cluster.settings.conformal.levels
+            note = ". This worker's file says otherwise; it follows the log" * is_behind
+            log.info(
+                "partition %d now serves epsilon %s%s", self.partition.number, list(signal.epsilons), note
+            )
+
+    def take_signals(self) -> list[Signal]:
+        signals, self._signals = self._signals, []
+        return signals
+
+    def signal(self, lane: str, shards: Iterable[int], signal: Signal) -> None:
+        """It follows all that this lane has forwarded."""
+        topic = self._cluster.topics.lanes[lane]
+        self._forwarded += [(Partition(topic, number), entry_of(signal)) for number in sorted(shards)]
+
+    def collect_forwarded(self) -> None:
+        for lane, record in self.stage.take_forwarded():
             entry = wire.Entry.of(record)
             self._forwarded.append((self._cluster.topics.lane_of(lane, entry.key), entry))
             self.uncommitted_bytes += len(entry.raw)
-        if live:
-            self.counters.update(counters)
-            self.results.append(results)
-        return len(fresh)
 
     def messages(self) -> list[Outgoing]:
         if not self._forwarded:

@@ -2,17 +2,20 @@
 
 from typing import Any
 
+from streamcp import __version__
 from streamcp.engine.state.snapshot import RESET_MODEL
 from streamcp.errors import Stopped
 from streamcp.kafka.client.inbox import Steps
-from streamcp.kafka.client.transport import Partition, Unavailable
+from streamcp.kafka.client.transport import Unavailable
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.lane import Lane
 from streamcp.kafka.shard import Shard
 from streamcp.kafka.state import positions
+from streamcp.kafka.state.reading import read_state
 from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor, LaneCursor
+from streamcp.kafka.upgrade import adopt_published, begin_upgrade
 from streamcp.settings import Settings
-from streamcp.settings.changes import OF_THE_MODEL, differences, require_fit, shape_of
+from streamcp.settings.changes import LEVELS, OF_THE_MODEL, differences, require_fit, shape_of
 
 QUEUED = 2000
 
@@ -20,7 +23,7 @@ QUEUED = 2000
 def restore(cluster: Cluster, number: int) -> Steps[Shard]:
     contents = yield from read_state(cluster, number)
     if stored := contents.cursor:
-        require_fit(stored.shape, cluster.settings, way_out(stored.shape, cluster.settings))
+        require_fit(stored.shape, cluster.settings, way_out(stored.shape, cluster.settings), but=(LEVELS,))
     try:
         cursor = positions.checked(cluster, number, stored)
     except Stopped:
@@ -30,42 +33,31 @@ def restore(cluster: Cluster, number: int) -> Steps[Shard]:
         raise
     shard = yield from rebuild(cluster, contents, cursor)
     require_same_output(shard)
+    if cursor.release != __version__:
+        begin_upgrade(shard, contents)
     return shard
 
 
 def way_out(shape: dict[str, Any], settings: Settings) -> str:
-    only_the_model = set(differences(shape, shape_of(settings))) <= set(OF_THE_MODEL)
+    only_the_model = set(differences(shape, shape_of(settings))) <= {*OF_THE_MODEL, LEVELS}
     return f"Put them back, or {RESET_MODEL if only_the_model else START_AFRESH}"
-
-
-def read_state(cluster: Cluster, number: int) -> Steps[Contents]:
-    contents = Contents(Partition(cluster.topics.state, number))
-    partition = contents.partition
-    # The stable end could hide the last owner's commit behind some other open transaction.
-    start, end = (cluster.admin.offsets([partition], edge)[partition] for edge in ("start", "end"))
-    contents.end = end
-    if start < end:
-        cluster.inbox.open(partition, start, 10 * QUEUED)
-        for message in cluster.inbox.until(partition, end):
-            if message:
-                contents.take(message)
-            yield message is not None
-        cluster.inbox.close(partition)
-    return contents
 
 
 def rebuild(
     cluster: Cluster, contents: Contents, cursor: Cursor, leave_out: tuple[str, ...] = ()
 ) -> Steps[Shard]:
     """Leaves each lane's partition open, at the cursor."""
-    shard = Shard(cluster, contents.partition.number, cursor)
+    shard, was_open = Shard(cluster, contents.partition.number, cursor), list[Any]()
     for lane in shard.lanes:
         for key, head, parts, stored in contents.snapshots(lane.name):
             lane.snapshots.load(
                 key, head, {name: part for name, part in parts.items() if name not in leave_out}, stored
             )
             yield True
+        was_open += lane.stage.census().incidents if cursor.release != __version__ else []
         yield from _replay(cluster, lane, cursor.lanes[lane.name])
+    if cursor.release != __version__ and _differing(shard):
+        yield from adopt_published(cluster, shard, was_open)
     return shard
 
 
@@ -82,9 +74,14 @@ def _replay(cluster: Cluster, lane: Lane, cursor: LaneCursor) -> Steps[None]:
         yield message is not None
 
 
+def _differing(shard: Shard) -> list[Lane]:
+    return [lane for lane in shard.lanes if lane.cursor.digest != shard.resumed.lanes[lane.name].digest]
+
+
 def require_same_output(shard: Shard) -> None:
-    for lane in shard.lanes:
-        if lane.cursor.digest != shard.resumed.lanes[lane.name].digest:
+    """Another release may well give other output, and `rebuild` has then seen to that."""
+    if shard.resumed.release == __version__:
+        for lane in _differing(shard):
             raise Stopped(
                 f"replaying {lane.partition} did not give the output that was committed, so the model is not "
                 "deterministic, or its code has changed since a crash. Give it a fixed seed, and keep it from "

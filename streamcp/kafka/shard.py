@@ -1,32 +1,41 @@
 """All that goes with one partition number: it is owned, committed and restored as a whole."""
 
 import time
+from collections import deque
 
+from streamcp import __version__
 from streamcp.kafka.client.transport import Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.lane import Lane
-from streamcp.kafka.state.stored import Cursor, cursor_write
-from streamcp.settings.changes import shape_of, tuning_of
+from streamcp.kafka.state.stored import Cursor, Write, cursor_write
+from streamcp.kafka.waits import Waits
+from streamcp.settings.changes import LEVELS, shape_of, tuning_of
 
 
 class Shard:
     def __init__(self, cluster: Cluster, number: int, resumed: Cursor) -> None:
         self.number = number
         self.resumed = resumed
-        self.lanes = [Lane(cluster, name, number, lane) for name, lane in resumed.lanes.items()]
+        self.lanes = [Lane(cluster, name, number, resumed) for name in resumed.lanes]
+        self.waits = Waits(cluster, number, {lane.name: lane for lane in self.lanes})
+        self.upgrade: deque[Write] = (
+            deque()
+        )  # what is left to write of one. Until it is done, the shard does no work
         self._cluster = cluster
         self._shape, self._tuning = shape_of(cluster.settings), tuning_of(cluster.settings)
         self._committed: Cursor | None = None
 
     def cursor(self, inputs: dict[Partition, int]) -> Cursor:
         return Cursor(
-            self._shape,
+            self._shape | {LEVELS: list(self.resumed.levels[-1][1])},
             self.resumed.counts,
             [(*partition, offset) for partition, offset in sorted(inputs.items())],
             {lane.name: lane.cursor for lane in self.lanes},
             self._cluster.topics.group,
             self._cluster.topics.ids,
             self._tuning,
+            self.resumed.levels,
+            self.resumed.release if self.upgrade else __version__,
         )
 
     def pass_gaps(self) -> None:
@@ -38,11 +47,15 @@ class Shard:
         """Stops at the deadline, or when `room` bytes are used, but not before each lane has had a turn."""
         state = self._cluster.topics.state
         for lane in self.lanes:
-            for writes in lane.snapshots.due(everything):
+            for writes in lane.snapshots.due(everything or bool(self.upgrade)):
                 lane.outbox += [(state, self.number, key, value, None) for key, value in writes]
                 room -= sum(len(value or b"") for _, value in writes)
                 if room <= 0 or time.monotonic() > deadline:
                     break
+        while self.upgrade and room > 0 and all(lane.snapshots.saved for lane in self.lanes):
+            key, value = self.upgrade.popleft()
+            self.lanes[-1].outbox.append((state, self.number, key, value, None))
+            room -= len(value or b"")
 
     def messages(self, cursor: Cursor) -> list[Outgoing]:
         """What the next transaction must write. Nothing, if nothing has changed."""

@@ -15,7 +15,7 @@ POSITION, SOURCE, PROBLEM = "streamcp-position", "streamcp-source", "streamcp-pr
 _SOURCES = {b"any": ANY, b"label": LABEL, b"split-example": SPLIT_EXAMPLE, b"split-label": SPLIT_LABEL}
 _SOURCE_NAMES = {source: name for name, source in _SOURCES.items()}
 
-FORMAT = 1
+FORMAT = 2
 BATCH_ENTRIES, BATCH_BYTES = 256, 2**18
 # An entry's place in its partition is its message's offset times this, plus its index in the batch.
 PLACES_PER_OFFSET = 1024
@@ -75,6 +75,8 @@ class Batch(Struct, array_like=True):
     tuning: dict[str, Any]
     """The changeable settings of the worker that wrote it, so that a replay changes them at the same place."""
     entries: list[Entry]
+    defers_expiry: bool = False
+    """Whether its records end no wait by themselves, and control records do (waits.py). Not so in format 1."""
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -94,14 +96,14 @@ def _cut(tuning: dict[str, Any], entries: list[Entry]) -> Iterator[bytes]:
     for end, entry in enumerate(entries, 1):
         size += len(entry.raw)
         if end - start == BATCH_ENTRIES or size >= BATCH_BYTES or end == len(entries):
-            yield bytes([FORMAT]) + _encode(Batch(tuning, entries[start:end]))
+            yield bytes([FORMAT]) + _encode(Batch(tuning, entries[start:end], True))
             start, size = end, 0
 
 
 def batch_of(partition: Partition, message: Message) -> Batch:
     value = message.value or b""
     try:
-        if value[:1] == bytes([FORMAT]):
+        if value and 1 <= value[0] <= FORMAT:
             return _decode(memoryview(value)[1:])
     except msgspec.DecodeError:
         pass

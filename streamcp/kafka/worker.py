@@ -13,11 +13,13 @@ from streamcp.kafka.client.transport import Outgoing, OutOfRange, Partition, Una
 from streamcp.kafka.cluster import Cluster, connect
 from streamcp.kafka.commit import COMMIT_BYTES, InDoubt, Transactions
 from streamcp.kafka.intake.intake import Intake
+from streamcp.kafka.live_changes import offer_levels
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.pace import Pace
 from streamcp.kafka.shards import Shards
 from streamcp.kafka.state import positions
 from streamcp.kafka.status import Commit, Observer, Survey
+from streamcp.kafka.upgrade import wait_for_old_workers
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 
@@ -37,6 +39,9 @@ def serve(settings: Settings, stop: threading.Event, observer: Observer) -> None
             cluster.topics.log,
             cluster.topics.counts[cluster.topics.log],
         )
+        if not wait_for_old_workers(cluster, stop):
+            return
+        offer_levels(cluster)
         name = f"{cluster.topics.group}.{settings.kafka.worker or uuid.uuid4().hex}"
         with contextlib.closing(Transactions(cluster.transport, name)) as transactions:
             transactions.open()
@@ -85,7 +90,8 @@ class Worker:
 
     @property
     def _saved(self) -> bool:
-        return all(lane.snapshots.saved for shard in self.shards.ready.values() for lane in shard.lanes)
+        shards = self.shards.ready.values()
+        return all(lane.snapshots.saved and not shard.upgrade for shard in shards for lane in shard.lanes)
 
     @property
     def _room(self) -> int:
@@ -115,7 +121,7 @@ class Worker:
         return time.monotonic() - self._failing_since
 
     def _work(self) -> None:
-        lanes = [lane for shard in self.shards.ready.values() for lane in shard.lanes]
+        lanes = [lane for shard in self.shards.ready.values() if not shard.upgrade for lane in shard.lanes]
         if not any(lane.queue for lane in lanes):
             self._cluster.inbox.poll(0.0 if self._busy else min(self._pace.time_left, LONGEST_POLL))
         elif self.shards.restoring:
@@ -141,6 +147,9 @@ class Worker:
         if time.monotonic() - self._checked_at > CHECK_TOPICS_EVERY:
             self._check_topics()
         self.intake.pass_gaps()
+        for shard in self.shards.ready.values():
+            if not (stopping or shard.upgrade):
+                shard.waits.turn(self.intake)
         messages: list[Outgoing] = list(self.intake.messages())
         offsets: dict[Partition, int] = {}
         cursors, deadline = [], time.monotonic() + (1.0 if stopping else self._pace.interval / 2)

@@ -109,6 +109,7 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     """Which kind of `monitoring_gap` it is."""
     scope: Literal["key", "fleet"] = "key"
     """A fleet's alert is about many keys, and has none of its own."""
+    model_version: str | None = None
 
 
 def incident_id(*identity: object) -> str:

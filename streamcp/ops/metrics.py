@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,7 +26,8 @@ class Metrics:
     def __init__(self, settings: Settings, health: Health) -> None:
         self._settings, self._health = settings, health
         self._lock = threading.Lock()
-        self._coverage = CoverageTotals(settings.conformal.levels, by_key=False)
+        self._levels = settings.conformal.levels  # the latest that the log has had
+        self._coverage = {self._levels: CoverageTotals(self._levels, by_key=False)}
         self._records = 0
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
         self._buffers = Counter(dict.fromkeys([*COUNTERS, "tombstones"], 0))
@@ -42,7 +43,10 @@ class Metrics:
                 self._commits[bisect.bisect_left(COMMIT_BUCKETS, commit.seconds)] += 1
                 self._commit_seconds += commit.seconds
             for results in commit.results:
-                self._coverage.add(results)
+                if (levels := results.epsilons) not in self._coverage:
+                    self._coverage[levels] = CoverageTotals(levels, by_key=False)
+                self._coverage[levels].add(results)
+                self._levels = levels if results.predictions else self._levels
                 for rejection in results.rejected:  # a producer's header can give any reason
                     self._rejected[rejection.reason if rejection.reason in self._rejected else "other"] += 1
                 self._alerts.update((a.kind, a.severity) for a in results.alerts if a.status == "firing")
@@ -56,13 +60,12 @@ class Metrics:
             return [*self._counters(), *self._distributions(), *self._gauges()]
 
     def _counters(self) -> Iterator[Metric]:
-        tally = self._coverage.total()
-        scored = {str(level.epsilon): level.scored for level in tally.levels}
-        missed = {str(level.epsilon): level.misses for level in tally.levels}
+        totals = [coverage.total() for coverage in self._coverage.values()]
+        scored, missed = self._by_level("scored"), self._by_level("misses")
         for row in (
             ("records", "Input records taken in", self._records),
-            ("predictions", "Predictions issued", tally.predictions),
-            ("labels", "Predictions settled with a label", tally.labelled),
+            ("predictions", "Predictions issued", sum(total.predictions for total in totals)),
+            ("labels", "Predictions settled with a label", sum(total.labelled for total in totals)),
             ("scored", "Predictions settled, after warm-up", scored, "epsilon"),
             ("missed", "Regions that missed their label", missed, "epsilon"),
             ("rejected", "Records rejected", self._rejected, "reason"),
@@ -72,9 +75,15 @@ class Metrics:
         ):
             yield self._family(CounterMetricFamily, *row)
 
+    def _by_level(self, name: str) -> dict[str, float]:
+        sums: dict[str, float] = defaultdict(float)
+        for level in (level for coverage in self._coverage.values() for level in coverage.total().levels):
+            sums[str(level.epsilon)] += getattr(level, name)
+        return sums
+
     def _gauges(self) -> Iterator[Metric]:
         status = self._health.status or Status(restore_progress=0.0)
-        promised = {str(epsilon): epsilon for epsilon in self._settings.conformal.levels}
+        promised = {str(epsilon): epsilon for epsilon in self._levels}
         lag = {stage: status.lag[stage] for stage in ("inputs", "internal")}
         for row in (
             ("promised_error_ratio", "The promised share of misses", promised, "epsilon"),
@@ -97,10 +106,12 @@ class Metrics:
     def _distributions(self) -> Iterator[Metric]:
         own = {"pipeline": self._settings.name}
         sizes = Metric("streamcp_region_size", "Width, or number of classes, of bounded regions", "summary")
-        for level in self._coverage.total().levels:
-            labels = own | {"epsilon": str(level.epsilon)}
-            sizes.add_sample("streamcp_region_size_count", labels, level.scored - level.unbounded)
-            sizes.add_sample("streamcp_region_size_sum", labels, level.size)
+        unbounded, size = self._by_level("unbounded"), self._by_level("size")
+        for epsilon, scored in self._by_level("scored").items():
+            sizes.add_sample(
+                "streamcp_region_size_count", own | {"epsilon": epsilon}, scored - unbounded[epsilon]
+            )
+            sizes.add_sample("streamcp_region_size_sum", own | {"epsilon": epsilon}, size[epsilon])
         commits = Metric("streamcp_commit_seconds", "How long a transaction takes", "histogram")
         for bound, count in zip(
             [*map(str, COMMIT_BUCKETS), "+Inf"], itertools.accumulate(self._commits), strict=True

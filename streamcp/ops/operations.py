@@ -20,7 +20,7 @@ class Operations:
     def __init__(self, settings: Settings) -> None:
         self.health = Health(seconds(settings.ops.stalled_after))
         self.metrics = Metrics(settings, self.health)
-        self._named_unwatched = False
+        self._named_unwatched = self._named_wrong_clocks = False
         urls = {"webhook": settings.alerts.webhook, "slack": settings.alerts.slack}
         self.webhooks = [
             Webhook(settings, kind, url, self.metrics.count_delivery) for kind, url in urls.items() if url
@@ -29,6 +29,11 @@ class Operations:
     def committed(self, commit: Commit) -> None:
         self.health.note_turn()
         self.metrics.add(commit)
+        if commit.counters["times_distrusted"] and not self._named_wrong_clocks:
+            log.warning(
+                "some records have times far from all before them, which move no clock; check what produces them"
+            )
+            self._named_wrong_clocks = True
         for alert in [alert for results in commit.results for alert in results.alerts]:
             level = logging.WARNING if alert.status == "firing" and alert.severity != "info" else logging.INFO
             fields = {

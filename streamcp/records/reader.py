@@ -195,7 +195,7 @@ class Reader:
         return False
 
     def read(self, records: Sequence[Record], contents: bool = True) -> ReadBatch:
-        """Without `contents`, it stops at what says where each record goes: its role, key and id."""
+        """Without `contents`, it stops at what says where each record goes: its role, key, id and time."""
         batch = ReadBatch(records, [], {})
         for whole in self.tables(records, batch.faults):
             for table, role, labels in self._by_role(whole):
@@ -261,7 +261,7 @@ class Reader:
         if fields.ignore and role != WHOLE:  # only these may be stored
             records = list(map(self._kept, records, map(table.flat, range(len(table))), repeat(layout)))
         found = Readings(table, records, role, keys, keyless, ids, list(map(bool, own_ids)), labels)
-        if contents and time_field:
+        if time_field:
             found.times, found.time_field = table.times(time_field), time_field
         if contents and role != LABEL_ONLY:
             found.marks = _fingerprints(table) if id_fields else ()

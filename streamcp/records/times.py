@@ -17,6 +17,7 @@ _COUNTS = {
     "seconds": (_EPOCH, 1e6),
     "milliseconds": (_EPOCH, 1e3),
 }
+WILD = 300 * 86_400.0  # seconds between two times: under a year, the commonest slip, and far over any outage
 LONGEST = 100  # characters
 SMALL_COUNT = 21_000_000  # the last number that spells a date is 20991231
 _MONTH, _DAY = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"

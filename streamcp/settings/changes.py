@@ -9,7 +9,7 @@ from streamcp.settings import Settings
 from streamcp.settings.sections import names
 
 _TUNABLE = {
-    "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace"),
+    "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order"),
     "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs"),
     "costs": ("false_positive", "false_negative"),
     "log": ("decimal", "time_format"),
@@ -26,61 +26,95 @@ OF_THE_MODEL = (
     "fields.types",
     "fields.lags",
 )
+OF_EVENTS = ("fields.key", "fields.id", "fields.target", "model.task")  # with others, an event is another
 # These say how to read and when to stop, and leave no trace in a key's state.
 _NEITHER = ("labels.mode", "limits.keys", "log.separator", "log.order")
+LEVELS = "conformal.epsilon"
+# Format 1 left out a setting that had its default. Whatever the defaults become, such state was built with these.
+_LEFT_OUT_OF_SHAPE = {
+    "seed": 0,
+    "exactness": False,
+    **dict.fromkeys(
+        f"fields.{name}" for name in ("id", "key", "time", "features", "prediction", "model_version")
+    ),
+    **{f"fields.{name}": [] for name in ("ignore", "lags", "missing")},
+    **{"fields.types": {}, "fields.key_format": "text", "fields.absent": {}},
+    **{"model.task": "regression", "model.kind": "linear", "model.positive": None, "model.negative": None},
+    **{"model.classes": [], "model.window": 10_000, "model.penalty": 1.0, "model.k": 1},
+    **{
+        LEVELS: [0.1],
+        "conformal.calibration": "adaptive",
+        "conformal.window": 1000,
+        "conformal.smoothed": True,
+    },
+    **{"conformal.mondrian": None, "conformal.score": "probability", "conformal.allow_empty": False},
+    **{"labels.settle_all": False, "labels.have_key": False},
+}
 
 
-def _differing(settings: Settings, tunable: bool) -> dict[str, Any]:
-    """Settings at their defaults are left out, so that a later release can add more."""
-    chosen, defaults = {}, Settings()
+def _values(settings: Settings, tunable: bool) -> dict[str, Any]:
+    chosen = {}
     for section in (*_SHAPING, "log", "limits"):
-        values = msgspec.structs.asdict(getattr(settings, section))
-        if section == "conformal":
-            values["epsilon"] = settings.conformal.levels
-        for name in ("id", "key") if section == "fields" else ():
-            values[name] = names(values[name]) or None
-        for name, value in values.items():
-            wanted = (name in _TUNABLE.get(section, ())) == tunable and f"{section}.{name}" not in _NEITHER
-            if wanted and value != getattr(getattr(defaults, section), name):
+        for name, value in msgspec.structs.asdict(getattr(settings, section)).items():
+            if (name in _TUNABLE.get(section, ())) == tunable and f"{section}.{name}" not in _NEITHER:
                 chosen[f"{section}.{name}"] = value
-    if settings.seed and not tunable:
-        chosen["seed"] = settings.seed
-    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(chosen))
+    return chosen
+
+
+def _plain(values: dict[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(values))
     return plain
 
 
 def shape_of(settings: Settings) -> dict[str, Any]:
+    """Every setting that is built into state, also at its default."""
+    fields = settings.fields
+    shape = _values(settings, tunable=False) | {"seed": settings.seed, LEVELS: settings.conformal.levels}
+    shape |= {"fields.id": names(fields.id) or None, "fields.key": names(fields.key) or None}
     # An exact predictor cannot take over a calibrator's pending predictions, so that is more than a new model.
-    return _differing(settings, tunable=False) | ({"exactness": True} if settings.exact else {})
+    return _plain(shape | {"exactness": settings.exact})
+
+
+def whole_shape(stored: dict[str, Any]) -> dict[str, Any]:
+    return _LEFT_OUT_OF_SHAPE | {path: value for path, value in stored.items() if path != "labels.in_order"}
 
 
 def tuning_of(settings: Settings) -> dict[str, Any]:
-    return _differing(settings, tunable=True) | ({"labels.mode": "joined"} if settings.joined else {})
+    chosen = {
+        "labels.mode": "joined" if settings.joined else "inline",
+        "labels.in_order": settings.settles_in_order,
+    }
+    return _plain(_values(settings, tunable=True) | chosen)
 
 
-def retuned(settings: Settings, tuning: dict[str, Any]) -> Settings:
-    """The settings with all that may change replaced by `tuning`."""
+def whole_tuning(stored: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """Format 1 kept `labels.in_order` with the shape, and left out the others at their defaults."""
+    return tuning_of(Settings()) | {"labels.in_order": bool(settings.labels.in_order)} | stored
+
+
+def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
+    """The settings, with those of a tuning or a shape in place of their own."""
     data = msgspec.to_builtins(settings)
-    for path in tuning_of(settings):
-        section, name = path.split(".")
-        del data[section][name]
-    for path, value in tuning.items():
-        section, name = path.split(".")
-        data[section][name] = value
-    data["kafka"]["labels"] = None
+    for path, value in values.items():
+        section, _, name = path.rpartition(".")
+        if path != "exactness":
+            (data[section] if section else data)[name] = value
+    if "labels.mode" in values:
+        data["kafka"]["labels"] = None  # which would imply a mode
     return msgspec.convert(data, Settings)
 
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    return [path for path in sorted(one.keys() | other.keys()) if one.get(path) != other.get(path)]
+    """A setting that only one of them has came with a later release, whose default is how things were before."""
+    return [path for path in sorted(one.keys() & other.keys()) if one[path] != other[path]]
 
 
 def require_fit(stored: dict[str, Any], settings: Settings, way_out: str, but: tuple[str, ...] = ()) -> None:
-    current = shape_of(settings)
+    stored, current = whole_shape(stored), shape_of(settings)
     changes = [
         "an exact predictor and a calibrated model cannot take over from each other"
         if path == "exactness"
-        else f"{path} was {_spelt(stored, path)} and is now {_spelt(current, path)}"
+        else f"{path} was {_spelt(stored[path])} and is now {_spelt(current[path])}"
         for path in differences(stored, current)
         if path not in but
     ]
@@ -88,5 +122,5 @@ def require_fit(stored: dict[str, Any], settings: Settings, way_out: str, but: t
         raise Stopped(f"the stored state was built with other settings: {'; '.join(changes)}. {way_out}")
 
 
-def _spelt(shape: dict[str, Any], path: str) -> str:
-    return msgspec.json.encode(shape[path]).decode() if path in shape else "the default"
+def _spelt(value: Any) -> str:
+    return "not set" if value is None else msgspec.json.encode(value).decode()

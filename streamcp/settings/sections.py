@@ -66,7 +66,7 @@ class Labels(Section, frozen=True):
     wait: Duration | None = None
     max_pending: Count = 1_000_000
     default: Label | None = None
-    in_order: bool = False
+    in_order: bool | None = None
     settle_all: bool = False
     id: Names | None = None
     target: str | None = None
@@ -189,6 +189,14 @@ class Tables(Section, frozen=True):
     def joined(self) -> bool:
         labels = self.labels
         return labels.mode == "joined" or bool(self.kafka.labels or labels.id or labels.target)
+
+    @property
+    def settles_in_order(self) -> bool:
+        """By default, where silence is a label: real labels come sooner than that, and so would be learnt first."""
+        if self.labels.in_order is not None:
+            return self.labels.in_order
+        by_class = self.conformal.mondrian == "label" and bool(self.fields.prediction)
+        return self.labels.default is not None and not by_class
 
     @property
     def finds_keys_by_id(self) -> bool:

@@ -167,6 +167,10 @@ class Summary:
             "The log was far from the order of its times, so it was sorted by them. To keep its own order, set "
             'log.order = "file"'
         )
+        wrong_clocks = (
+            f"{self.counters['times_distrusted']:,} records had times far from all those before them, and so moved no "
+            "clock. Check the clocks of what produces them"
+        )
         epsilon = max(self.settings.conformal.levels)
         mixed_up = f"epsilon is the error rate, so most regions miss. For that coverage, use {1 - epsilon:g}"
         return [
@@ -174,6 +178,7 @@ class Summary:
             *[unwatched_message(sorted(self._unwatched))] * bool(self._unwatched),
             *[was_sorted] * self.was_sorted,
             *[backwards] * bool(self._steps_back),
+            *[wrong_clocks] * bool(self.counters["times_distrusted"]),
             *[mixed_up] * (epsilon > 0.5),
         ]
 

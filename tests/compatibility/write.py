@@ -123,7 +123,7 @@ def write_exact(path, settings):
 
 def log_batches(settings, rows):
     router = Router(settings)
-    routed = [pair for route in router.route(driving.records(rows)) for pair in route]
+    routed = [pair for address in router.addresses(driving.records(rows)) for pair in router.route(address)]
     entries = [(Partition(lane, 0), wire.Entry.of(record)) for lane, record in routed]
     return [(lane, value) for lane, _, _, value, _ in wire.batches(tuning_of(settings), entries)]
 
@@ -139,7 +139,7 @@ def write_kafka(path, settings):
         worker.take(log_batches(settings, rows[start:end]))
         # Small chunks, so that a small part has several. A reader joins chunks of any size.
         with mock.patch.object(stored, "CHUNK", 512):
-            worker.shard.take_snapshots(everything=True, deadline=math.inf)
+            worker.shard.take_snapshots(everything=True, deadline=math.inf, room=2**30)
         cursor = worker.shard.cursor({Partition("examples", 0): end})
         state += [(key, value) for _, _, key, value, _ in worker.shard.messages(cursor)]
         worker.shard.mark_committed(cursor)

@@ -127,8 +127,8 @@ def test_an_early_label_expires_too():
 
 def test_one_time_from_the_far_future_expires_nothing_and_blocks_nothing():
     pipeline = waiting().send(*ticks(4e9, 1))
-    assert not pipeline.engine.counters
-    assert pipeline.send(*ticks(20, 40, 60, 80, 100, 110)).engine.counters == {"expired": 5}
+    assert pipeline.engine.counters == {"times_distrusted": 1}
+    assert pipeline.send(*ticks(20, 40, 60, 80, 100, 110)).engine.counters["expired"] == 5
 
 
 def test_a_long_gap_counts_once_three_records_show_it():
@@ -174,7 +174,7 @@ def test_a_default_is_not_shared_with_a_later_example_of_the_id():
         {"id": "a", "at": 200},
         {"id": "a", "at": 201, "y": 7},
     )
-    pipeline = defaulting(settle_all=True).send(*in_shop(*rows))
+    pipeline = defaulting(settle_all=True, in_order=False).send(*in_shop(*rows))
     assert [outcome["y"] for outcome in pipeline.outcomes if outcome["id"] == "a"] == [0, 7]
 
 

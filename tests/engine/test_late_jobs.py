@@ -98,7 +98,7 @@ def test_unmatched_labels_fire_once_and_resolve_once(keyed):
     assert run(range(4000, 6000), 0) == [(owner, "firing"), (owner, "resolved")]
 
 
-def test_a_new_model_version_restarts_the_monitors_once():
+def test_a_new_model_version_has_its_own_monitors():
     rng, pipeline = Random(2), Pipeline({"prediction": "guess", "model_version": "build"})
 
     def run(count, scale, *builds):
@@ -110,14 +110,12 @@ def test_a_new_model_version_restarts_the_monitors_once():
     run(1500, 3, "v2")
     assert kinds(pipeline, "scores_larger") == []
     run(200, 9, "v2")
-    run(50, 9, "v2", "v3")
-    assert [alert.get("resolution") for alert in pipeline.alerts if alert["kind"] == "scores_larger"] == [
-        None,
-        "restarted",
-    ]
     run(1500, 9, "v2", "v3")
-    run(200, 30, "v2", "v3")
-    assert kinds(pipeline, "scores_larger")[2:] == [(None, "firing")]
+    run(200, 30, "v3")
+    told = [
+        (a["model_version"], a.get("resolution")) for a in pipeline.alerts if a["kind"] == "scores_larger"
+    ]
+    assert told == [("v2", None), ("v3", None)]
 
 
 @pytest.mark.parametrize("settle_all", [False, True])

@@ -6,7 +6,7 @@ from streamcp.engine import Engine, Record, Settings, Stopped
 from streamcp.engine.context import Context
 from streamcp.engine.keys import Keys
 from streamcp.engine.state.snapshot import MAGIC, VERSION, Snapshot, seal, unseal
-from streamcp.settings.changes import retuned, tuning_of
+from streamcp.settings.changes import tuning_of, with_values
 from tests.engine.driving import MODELS, Pipeline, joined, lines, settings
 
 MEAN = {"kind": f"{MODELS}:Mean"}
@@ -91,7 +91,7 @@ def test_the_default_model_needs_no_pickle():
 
 def test_settings_that_shape_the_state_cannot_change():
     snapshot = Pipeline().send({"y": 1}).engine.snapshot()
-    with pytest.raises(Stopped, match=r"conformal\.epsilon was the default and is now \[0\.2\]"):
+    with pytest.raises(Stopped, match=r"conformal\.epsilon was \[0\.1\] and is now \[0\.2\]"):
         Engine.restore(settings(conformal={"epsilon": 0.2}), snapshot)
 
 
@@ -104,7 +104,8 @@ def test_other_settings_can():
 def test_a_tuning_carries_all_that_may_change():
     old = settings({"time": "at"}, monitor={"stride": 3}, limits={"classes": 5})
     new = settings({"time": "at"}, labels={"mode": "joined", "wait": "1h"}, monitor={"tolerance": 0.01})
-    assert (retuned(old, tuning_of(new)), retuned(new, tuning_of(old))) == (new, old)
+    for one, other in ((old, new), (new, old)):
+        assert tuning_of(with_values(one, tuning_of(other))) == tuning_of(other) != tuning_of(one)
 
 
 def test_a_list_of_one_field_is_the_same_key():

@@ -1,7 +1,7 @@
 import json
 from random import Random
 
-from streamcp.kafka.restore import read_state
+from streamcp.kafka.state.reading import read_state
 from tests.kafka.small import assert_equals
 from tests.support.pipeline import eventually
 

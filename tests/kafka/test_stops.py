@@ -7,8 +7,9 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from streamcp.engine import Settings, Stopped
 from streamcp.kafka.client.transport import Partition, Unavailable
-from streamcp.kafka.restore import read_state, restore
+from streamcp.kafka.restore import restore
 from streamcp.kafka.state import positions
+from streamcp.kafka.state.reading import read_state
 from streamcp.kafka.topics import Topics
 from tests.kafka.small import FIELDS, administer, assert_equals, feed, rows, serve
 from tests.support.pipeline import eventually

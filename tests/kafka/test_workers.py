@@ -5,7 +5,7 @@ import re
 import pytest
 from confluent_kafka import Producer
 
-from streamcp.kafka.restore import read_state
+from streamcp.kafka.state.reading import read_state
 from tests.support.awkward_models import SIZE
 from tests.support.faults import check, partitions_of, wait_until_settled
 from tests.support.pipeline import by_key, eventually

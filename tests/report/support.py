@@ -23,7 +23,7 @@ def outcome(key, seq, y):
 
 
 def results_of(outputs):
-    results = Results()
+    results = Results((0.1,))
     for output in outputs:
         results.channels[output.channel].append(output.event)
         results.order.append(output.channel)

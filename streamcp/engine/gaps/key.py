@@ -107,6 +107,14 @@ class KeyGaps:
         self._selection = None
         return closed
 
+    def reopen(self, incidents: list[Alert]) -> None:
+        """Make these the open ones, without an alert."""
+        own = {(alert.scope, alert.cause): alert for alert in incidents if alert.cause}
+        if self._of_pipeline is None and any(scope == "fleet" for scope, _ in own):
+            self._of_pipeline = GapMonitor(self._monitor.seed + 1, "fleet")
+        for monitor in filter(None, (self._monitor, self._of_pipeline)):
+            monitor.open = {cause: alert for (scope, cause), alert in own.items() if scope == monitor.scope}
+
     def state(self) -> Any:
         counts = msgspec.to_builtins([self.activity, self._monitor, self._of_pipeline])
         return [counts, self._selection and self._selection.state()]

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from streamcp.engine.context import Context
-from streamcp.engine.labels.clock import EventClock, overdue
+from streamcp.engine.labels.clock import Wait
 from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.records.reading import Reading
 from streamcp.records.record import LABEL, Record
@@ -29,11 +29,11 @@ class EarlyLabel(Struct, array_like=True):
 class EarlyLabels:
     """Each counts once as unmatched if it is still here after `patience` more records, and `labels.grace`."""
 
-    __slots__ = ("_context", "_judged", "_patience", "store", "ticks")
+    __slots__ = ("_context", "_judged", "_least_ticks", "_patience", "store", "ticks")
 
-    def __init__(self, context: Context, patience: int) -> None:
+    def __init__(self, context: Context, patience: int, least_ticks: int = 0) -> None:
         self._context = context
-        self._patience = patience
+        self._patience, self._least_ticks = patience, least_ticks
         self.ticks = 0  # records, which its owner counts
         self._judged = 0
         self.store = PendingStore[EarlyLabel]("early", EarlyLabel)
@@ -62,10 +62,10 @@ class EarlyLabels:
             return None
         return self._remove(self.store.find(id)[0])[1]
 
-    def sweep(self, clock: EventClock, most: int) -> tuple[int, list[Record]]:
+    def sweep(self, now: float, start: float, most: int) -> tuple[int, list[Record]]:
         """Return how many labels now count as unmatched, and those to reject."""
         unmatched, rejected = self._judge(), []
-        for number, why in self._hopeless(clock, most):
+        for number, why in self._hopeless(now, start, most):
             id, label = self._remove(number)
             unmatched += number >= self._judged
             rejected.append(
@@ -90,15 +90,21 @@ class EarlyLabels:
             self._judged += 1
         return count
 
-    def _hopeless(self, clock: EventClock, most: int) -> Iterator[tuple[int, str]]:
+    def _hopeless(self, now: float, start: float, most: int) -> Iterator[tuple[int, str]]:
         while self.store.size > most:
             yield (
                 next(iter(self.store)),
                 "too many labels are waiting for theirs" if most else "its key is idle",
             )
-        if self._context.wait is not None:
-            for number in overdue(self.store, clock, self._context.wait):
-                yield number, "labels.wait has run out"
+        wait, arrival = self._context.wait, self._context.arrival
+        while wait is not None and (due := Wait(wait, now, start).overdue(self.store, most=1)):
+            # Its example may be unread, or in a topic that is filled later, so it also waits by the time of day.
+            label = self.store.read(due[0])[1]
+            if arrival is not None and label.arrived is not None and arrival - label.arrived <= wait:
+                return
+            if self.ticks - label.tick <= self._least_ticks:
+                return
+            yield due[0], "labels.wait has run out"
 
     def _remove(self, number: int) -> tuple[str, EarlyLabel]:
         id, entry = self.store.read(number)

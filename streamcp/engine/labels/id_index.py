@@ -1,5 +1,7 @@
 """The by-id stage: it knows which key holds each id, and sends a label that names no key on to it."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +9,6 @@ from msgspec import structs
 
 from streamcp.engine.context import Context
 from streamcp.engine.controls import BUCKETS, KEYS, Closed, Item, Matches, Notice, Opened, addressed
-from streamcp.engine.labels.clock import EventClock
 from streamcp.engine.labels.early import EarlyLabels
 from streamcp.engine.labels.join import PATIENCE
 from streamcp.engine.labels.pending_store import PendingStore
@@ -20,6 +21,9 @@ from streamcp.settings import Settings
 from streamcp.text import shown
 
 REPORT_EVERY = 4
+# A bucket has no clock of its own. It goes by the slowest of the keys behind so many of its latest notices, and
+# an early label outlasts that many in any case. So one key's clock cannot end the wait of another's label.
+LATEST = 4
 
 
 class Bucket:
@@ -29,8 +33,8 @@ class Bucket:
         self._context = context
         self._open = PendingStore[str | None]("open", str | None)
         self._recent = Recent()
-        self._clock = EventClock()
-        self._early = EarlyLabels(context, PATIENCE // BUCKETS)
+        self._times: deque[tuple[str | None, float]] = deque(maxlen=LATEST)
+        self._early = EarlyLabels(context, PATIENCE // BUCKETS, LATEST)
         self._matches = Matches(0, 0)
 
     @property
@@ -48,14 +52,16 @@ class Bucket:
             self._send_stored(early.record(), notice)
         elif label := self._recent.get(f"l{notice.id}"):
             self._send_stored(Record(label[0], raw=label[1]), notice)
-        self._tick(notice.time)
+        if notice.time is not None:
+            self._times.append((notice.key, notice.time))
+        self._tick()
 
     def closed(self, notice: Closed) -> None:
         if (number := self._holders(notice.id).get(notice.key)) is not None:
             self._open.remove(notice.id, number)
         self._matches.matched += notice.labelled and f"k{notice.id}" not in self._recent
         self._remember(f"k{notice.id}", [notice.key])
-        self._tick(None)
+        self._tick()
 
     def label(self, reading: Reading) -> None:
         id, time = reading.id, None if reading.time is None else reading.time.timestamp()
@@ -64,14 +70,14 @@ class Bucket:
         # A key that has finished with the id is the one to say whether this is a repeat, or late.
         keys = list(self._holders(id)) or self._recent.get(f"k{id}")
         if not keys:
-            self._early.hold(reading, self._clock.now if time is None else max(time, self._clock.now))
+            self._early.hold(reading, self._now if time is None else max(time, self._now))
         elif not recipients(keys, self._context.settings)[0]:
             why = "give labels their key, or set labels.settle_all"
             raise Unusable("ambiguous_label", f"{len(keys)} keys hold the id {shown(id)}; {why}")
         else:
             source = self._source_for(id, reading.record)
             self._context.forwarded += [(KEYS, addressed(reading, key, source)) for key in keys]
-        self._tick(time)
+        self._tick()
 
     def _holders(self, id: str) -> dict[str | None, int]:
         return {self._open.read(number)[1]: number for number in self._open.find(id)}
@@ -92,14 +98,16 @@ class Bucket:
     def _remember(self, name: str, value: Any) -> None:
         self._recent.add(name, value, 1 + self._context.limits.recent_ids // 8)
 
-    def _tick(self, time: float | None) -> None:
+    @property
+    def _now(self) -> float:
+        return min(dict(self._times).values(), default=-math.inf)
+
+    def _tick(self) -> None:
         """Rejections and counts go to the null key by way of the ordered log, so that its replay has them."""
         context = self._context
-        if time is not None and context.wait is not None:
-            self._clock.advance(time, context.wait)
         self._early.ticks += 1
         unmatched, rejected = self._early.sweep(
-            self._clock, 1 + context.settings.labels.max_pending // BUCKETS
+            self._now, -math.inf, 1 + context.settings.labels.max_pending // BUCKETS
         )
         if rejected:
             self._forward([structs.replace(record, key=None) for record in rejected])
@@ -109,7 +117,7 @@ class Bucket:
             self._matches = Matches(0, 0)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        own = {"bucket": [self._clock.state(), self._matches.matched, self._matches.unmatched]}
+        own = {"bucket": [list(self._times), self._matches.matched, self._matches.unmatched]}
         return (
             own
             | self._open.parts(changed_only)
@@ -122,8 +130,9 @@ class Bucket:
             part.mark_saved()
 
     def load(self, parts: dict[str, Any]) -> None:
-        clock, *matches = parts.pop("bucket")
-        self._clock, self._matches = EventClock(*clock), Matches(*matches)
+        times, *matches = parts.pop("bucket")
+        self._times.extend(map(tuple, times))
+        self._matches = Matches(*matches)
         for part in (self._open, self._recent, self._early):
             part.load(parts)
 

@@ -1,16 +1,20 @@
 """Joining one key's labels to their predictions by id, whichever comes first."""
 
+import math
 import zlib
+from collections.abc import Collection
 from datetime import datetime
-from typing import Any, Generic
+from typing import Any
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import structs
 
 from streamcp.conformal import Intervals, LabelSet, Prediction
-from streamcp.conformal.prediction import Region
+from streamcp.conformal.levels import Levels
 from streamcp.engine.controls import BY_ID, Closed, Notice, Opened, bucket_of
-from streamcp.engine.labels.clock import EventClock, overdue
+from streamcp.engine.labels.clock import EventClock, Wait
 from streamcp.engine.labels.early import EarlyLabels
+from streamcp.engine.labels.held import Held
 from streamcp.engine.labels.pending_store import PendingStore
 from streamcp.engine.labels.recent import duplicate
 from streamcp.engine.scorer import Scorer
@@ -25,17 +29,6 @@ PATIENCE = 500
 MOST_ABANDONED = 10_000
 
 
-class Held(Struct, Generic[Region], array_like=True, omit_defaults=True, gc=False):
-    since: float
-    prediction: Prediction[Region]
-    listed: bool
-    """Whether the by-id stage was told of it."""
-    mark: int | None = None
-    """The example's fingerprint."""
-    number: int | None = None
-    """The prediction's on the tape, until the batch ends."""
-
-
 class Join:
     """In `scorer.recent`, a finished id's label is None if it ended without one or with the default.
 
@@ -43,12 +36,13 @@ class Join:
     whether the monitors are to see it.
     """
 
-    __slots__ = ("_abandoned", "_clock", "_context", "_scorer", "early", "pending")
+    __slots__ = ("_abandoned", "_clock", "_context", "_latest", "_scorer", "early", "pending")
 
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         self._context = scorer.context
         self._clock = EventClock()
+        self._latest = (0, 0.0)  # as in `Wait`
         self.pending = PendingStore[Held[Any]](
             "pending", Held[LabelSet] if scorer.context.classifies else Held[Intervals]
         )
@@ -78,23 +72,90 @@ class Join:
         if len(self._abandoned) > MOST_ABANDONED:
             del self._abandoned[next(iter(self._abandoned))]
 
-    def take(self, reading: Reading) -> None:
-        wait, time, labels = self._context.wait, reading.time, self._context.settings.labels
-        now = self._clock.now
-        stamp = now if time is None else time.timestamp()
-        if reading.role == LABEL_ONLY:
-            self._label(reading, stamp if stamp > now else now)
-        else:
-            self._example(reading, stamp if stamp > now else now)
-        if wait is not None and time is not None:
-            self._clock.advance(stamp, wait)
-            for number in overdue(self.pending, self._clock, wait):
-                self._finish(number, time)
-        while labels.in_order and self.pending.size and self.pending.note(number := next(iter(self.pending))):
-            self._finish(number, time)
+    def take(self, reading: Reading) -> float | None:
+        """Return the record's time, if that says how far the key's events have come."""
+        context, clock, time = self._context, self._clock, reading.time
+        wait, stamp = context.wait, None if time is None else time.timestamp()
+        is_sane = stamp is not None and (wait is None or clock.trusts(stamp, wait, context.arrival))
+        since = stamp if stamp is not None and is_sane and stamp > clock.now else clock.now
+        if reading.role != LABEL_ONLY:
+            self._example(reading, since)
+        elif not self._label(reading, since):
+            stamp = None
+        if wait is not None and stamp is not None:
+            before = clock.now
+            clock.advance(stamp, wait, context.arrival)
+            if clock.now < before:
+                self._latest = (self.pending.next, clock.now)
+            if not is_sane:
+                context.counters["times_distrusted"] += 1
+            if not context.defers_expiry:
+                self.expire(clock.now, math.inf, time)
+            elif self._scorer.key not in context.overdue and self.overdue_at() is not None:
+                context.overdue.add(self._scorer.key)
+        self._release(time)
         self.early.ticks += 1
         if self.early.store.size:
-            self._sweep_early(labels.max_pending, time)
+            self._sweep_early(context.settings.labels.max_pending, time)
+        return stamp if is_sane else None
+
+    def _wait(self, now: float, unread: float = math.inf) -> Wait:
+        return Wait(self._context.wait or math.inf, now, self._clock.start, self._latest, unread)
+
+    def overdue_at(self) -> float | None:
+        """The key's own time, if a wait has run out by then."""
+        return self._clock.now if self._wait(self._clock.now).overdue(self.pending, most=1) else None
+
+    def deadlines(self) -> tuple[float, float] | None:
+        """Of the oldest wait: when it ends, and the latest time that a label can have and be on time."""
+        if not self.pending.size or (wait := self._context.wait) is None:
+            return None
+        since = self.held(number := next(iter(self.pending))).since
+        return self._wait(self._clock.now).end(number, since), since + wait
+
+    def expire(self, now: float, unread: float, time: datetime | None) -> None:
+        for number in self._wait(now, unread).overdue(self.pending) if self._context.wait else ():
+            self._finish(number, time)
+        self._release(time)
+
+    def _release(self, time: datetime | None) -> None:
+        """Settle the labels that were waiting only for those before them."""
+        pending = self.pending
+        while pending.has_notes and pending.note(number := next(iter(pending))):
+            self._finish(number, time)
+
+    def relevel(self, old: Levels) -> None:
+        moved = self._scorer.predictor.releveled
+        self.pending.rewrite(
+            lambda _, held: (
+                held if held.served else structs.replace(held, prediction=moved(held.prediction, old))
+            )
+        )
+
+    def detach(self, but: Collection[tuple[str, bytes]] = ()) -> None:
+        """Its predictions are to outlive their calibration, but for those with these ids and tickets."""
+        self._context.tape.run()
+        self.seal()
+
+        def detached(id: str, held: Held[Any]) -> Held[Any]:
+            if held.served or (id, held.prediction.ticket) in but:
+                return held
+            return structs.replace(
+                held, prediction=self._scorer.predictor.as_served(held.prediction), served=True
+            )
+
+        self.pending.rewrite(detached)
+
+    def hold_served(self, id: str, served: Prediction[Any], time: datetime | None) -> None:
+        since = self._clock.now if time is None else time.timestamp()
+        self.pending.add(id, Held(since, served, self._context.by_id, served=True))
+        self.pending.seal()
+
+    def drop_all(self) -> None:
+        """Without outcomes."""
+        for number in list(self.pending):
+            id, held = self.pending.read(number)
+            self._forget(id, number, None, held)
 
     def finish_all(self) -> None:
         for number in list(self.pending):
@@ -117,7 +178,12 @@ class Join:
         prediction: Any = scorer.issue(reading, None, due, not (again and reading.named))
         tape = self._context.tape
         held = Held(
-            since, prediction, self._context.by_id and not is_split, mark, len(tape.issues) // NOTES - 1
+            since,
+            prediction,
+            self._context.by_id and not is_split,
+            mark,
+            len(tape.issues) // NOTES - 1,
+            scorer.version,
         )
         if (
             again and not reading.named
@@ -149,15 +215,16 @@ class Join:
         note = (held := self.pending.find(id)) and self.pending.note(held[-1])
         return note[0] if note else (self._scorer.recent.get(id) or [None])[0]
 
-    def _label(self, reading: Reading, since: float) -> None:
+    def _label(self, reading: Reading, since: float) -> bool:
+        """Return False if it has come before its example, and so may be from any distance ahead."""
         id, record, scorer = reading.id, reading.record, self._scorer
         if record.source == SPLIT_LABEL and record.position in self._abandoned:
             del self._abandoned[record.position]
-            return
+            return True
         held = self.pending.find(id)
         if waiting := self.pending.without_notes(held):
             self._deliver(waiting, reading.y, record.position, reading.time, len(waiting) == len(held))
-            return
+            return True
         early = self.early.get(id)
         if (known := early.y if early else self._known_label(id)) is not None:
             if record.source != LABEL_COPY:
@@ -170,6 +237,8 @@ class Join:
             scorer.count_labels(0, 1, reading.time)
         else:
             self.early.hold(reading, since)
+            return False
+        return True
 
     def _deliver(
         self,
@@ -186,7 +255,7 @@ class Join:
         chosen = zlib.crc32(b"%d" % numbers[0]) % len(numbers) if len(numbers) > 1 else 0
         watched = numbers[chosen] if first else None
         for number in numbers:
-            if self._context.settings.labels.in_order:
+            if self._context.in_order:
                 self.pending.set_note(number, [y, position, number == watched])
                 seq = self.held(number).prediction.seq
             else:
@@ -199,8 +268,8 @@ class Join:
         scorer, (id, held) = self._scorer, self.pending.read(number)
         is_class = scorer.predictor.takes_na(held.prediction) if y in NA and real else True
         if is_class:
-            scorer.settle(id, held.prediction, held.number, y, time, watched)
-        elif is_class is None:
+            scorer.settle(id, held, y, time, watched)
+        elif is_class is None and not held.served:
             scorer.put_off(id, held.prediction, y)
         self._forget(id, number, y if real else None, held)
         return held.prediction.seq
@@ -243,14 +312,14 @@ class Join:
         self._context.forwarded.append((BY_ID, Notice(bucket_of(notice.id), notice)))
 
     def _sweep_early(self, most: int, time: datetime | None) -> None:
-        unmatched, rejected = self.early.sweep(self._clock, most)
+        unmatched, rejected = self.early.sweep(self._clock.now, self._clock.start, most)
         for record in rejected:
             self._scorer.reject(record, Unusable(*record.problem or ("", "")))
         if unmatched:
             self._scorer.count_labels(0, unmatched, time)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        own = {"join": {"clock": self._clock.state(), "abandoned": list(self._abandoned)}}
+        own = {"join": {"clock": self._clock, "latest": self._latest, "abandoned": list(self._abandoned)}}
         return own | self.pending.parts(changed_only) | self.early.parts(changed_only)
 
     def mark_saved(self) -> None:
@@ -259,6 +328,10 @@ class Join:
 
     def load(self, parts: dict[str, Any]) -> None:
         own = parts.pop("join")
-        self._clock, self._abandoned = EventClock(*own["clock"]), dict.fromkeys(own["abandoned"])
+        self._clock, self._abandoned = (
+            msgspec.convert(own["clock"], EventClock),
+            dict.fromkeys(own["abandoned"]),
+        )
+        self._latest = own["latest"][0], own["latest"][1]
         self.pending.load(parts)
         self.early.load(parts)

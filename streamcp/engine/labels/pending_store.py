@@ -128,6 +128,23 @@ class PendingStore(Generic[Entry]):
     def note(self, number: int) -> Any:
         return self._notes.get(number)
 
+    @property
+    def has_notes(self) -> bool:
+        return bool(self._notes)
+
+    def rewrite(self, change: Callable[[str, Entry], Entry]) -> None:
+        self.seal()
+        for index, piece in self._pieces.items():
+            for at, block in piece.blocks.items():
+                stored = (
+                    (offset, self._decode(entry))
+                    for offset, entry in _entries(block).items()
+                    if piece.live >> offset & 1
+                )
+                changed = {offset: _encode((id, change(id, entry))) for offset, (id, entry) in stored}
+                piece.blocks[at] = zlib.compress(_encode(changed), 1) if isinstance(block, bytes) else changed
+            self._rewrite.add(index)
+
     def without_notes(self, numbers: list[int]) -> list[int]:
         return [number for number in numbers if number not in self._notes] if self._notes else numbers
 

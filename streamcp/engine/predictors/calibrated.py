@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from streamcp.conformal import Outcome, Prediction
+from streamcp.conformal.levels import Levels, with_levels
+from streamcp.conformal.score_row import row_of
 from streamcp.engine.predictors.models import Model, new_model
 from streamcp.settings import Settings
 
@@ -17,6 +20,18 @@ def calibrator_options(settings: Settings, seed: int) -> dict[str, Any]:
     }
 
 
+def served_row(
+    served: Prediction[Any], epsilons: Levels, y: Any, score: float, residual: float | None
+) -> bytes:
+    """The score row of regions that have no ticket."""
+    served = with_levels(served, epsilons, classifies=residual is None)
+    missed = tuple([region.epsilon for region in served.levels if y not in region])
+    outcome = Outcome(
+        served.seq, y, score, None, missed, served.warming_up, residual=residual, prediction=served
+    )
+    return row_of(outcome, epsilons)
+
+
 class Calibrated:
     __slots__ = ("calibrator", "model")
     calibrator: Any
@@ -28,8 +43,8 @@ class Calibrated:
         if self.model:
             self.model.most_categories = settings.limits.categories
 
-    def reset_model(self, settings: Settings) -> None:
-        self.model = self.model and new_model(settings)
+    def relevel(self, epsilons: Levels) -> None:
+        self.calibrator._relevel(epsilons)
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
         return {"calibrator": self.calibrator._state()} | (self.model.parts(secret) if self.model else {})

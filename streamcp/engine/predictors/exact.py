@@ -3,11 +3,15 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec import structs
+
 from streamcp.conformal import Outcome, Prediction, exact
 from streamcp.conformal.exact.columns import TooManyColumns
 from streamcp.conformal.exact.predictor import ExactPredictor
+from streamcp.conformal.levels import Levels, with_levels
 from streamcp.conformal.score_row import row_of
 from streamcp.engine.events import IntervalEvent, SetEvent, interval_event, set_event
+from streamcp.engine.predictors.calibrated import served_row
 from streamcp.engine.predictors.sets import require_room_for_class, takes_na
 from streamcp.errors import Unusable
 from streamcp.features import Features
@@ -29,19 +33,39 @@ def _new_predictor(settings: Settings, seed: int) -> ExactPredictor:
 
 
 class ExactAdapter:
-    __slots__ = ("_classifies", "_most_classes", "_predictor", "_seed", "groups")
+    __slots__ = ("_classifies", "_most_classes", "_predictor", "groups")
 
     def __init__(self, settings: Settings, seed: int) -> None:
         self._classifies = settings.classifies
-        self._seed = seed
         self.groups: Any = None
         self._predictor: Any = _new_predictor(settings, seed)
 
     def retune(self, settings: Settings) -> None:
         self._most_classes = settings.limits.classes
 
-    def reset_model(self, settings: Settings) -> None:
-        self._predictor = _new_predictor(settings, self._seed)
+    def relevel(self, epsilons: Levels) -> None:
+        self._predictor.epsilons = epsilons
+
+    def releveled(self, kept: Prediction[Any], old: Levels) -> Prediction[Any]:
+        return with_levels(kept, self._predictor.epsilons, self._classifies)
+
+    def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
+        shown = published or kept
+        return structs.replace(kept, point=shown.point, levels=shown.levels, warming_up=shown.warming_up)
+
+    def observe_served(
+        self, served: Prediction[Any], features: Features | None, y: Any
+    ) -> tuple[Any, Any, bytes]:
+        """It keeps examples, and no scores, so it can learn this one like any other."""
+        if features is None:
+            residual = None if self._classifies else y - served.point
+            return (
+                y,
+                served.category,
+                served_row(served, self._predictor.epsilons, y, abs(residual or 0.0), residual),
+            )
+        known = served.ticket if len(served.ticket) == 8 else self._predictor.labels_seen.to_bytes(8)
+        return self.observe(structs.replace(self.releveled(served, ()), ticket=known), features, y)
 
     def predict(self, features: Features, supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
         try:

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from streamcp.conformal import Intervals, Prediction, RegressionCalibrator
+from msgspec import structs
+
+from streamcp.conformal import Intervals, Prediction, RegressionCalibrator, intervals
 from streamcp.conformal.checks import LARGEST
+from streamcp.conformal.levels import Levels
 from streamcp.engine.events import interval_event
-from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, served_row
 from streamcp.errors import Unusable
 from streamcp.features import Features
 from streamcp.settings import Settings
@@ -51,6 +54,28 @@ class IntervalPredictor(Calibrated):
         if self.model is not None:
             self.model.learn(features, y)
         return y, prediction.category, b""
+
+    def releveled(self, kept: Prediction[Intervals], old: Levels) -> Prediction[Intervals]:
+        return structs.replace(
+            kept, levels=(), ticket=intervals.releveled(kept.ticket, old, self.calibrator.epsilons)
+        )
+
+    def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
+        if published:
+            return structs.replace(published, category=kept.category, x=kept.x)
+        regions = self.calibrator._regions_in(kept.ticket)
+        return structs.replace(kept, levels=regions, warming_up=any(r.unbounded for r in regions), ticket=b"")
+
+    def observe_served(
+        self, served: Prediction[Any], features: Features | None, y: float
+    ) -> tuple[float, Any, bytes]:
+        if self.model is not None and features is not None:
+            self.model.learn(features, y)
+        return (
+            y,
+            served.category,
+            served_row(served, self.calibrator.epsilons, y, abs(y - served.point), y - served.point),
+        )
 
     def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
         super().load(parts, secret)

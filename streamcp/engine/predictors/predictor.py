@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from streamcp.conformal import Prediction
+from streamcp.conformal.levels import Levels
 from streamcp.engine.events import IntervalEvent, SetEvent
 from streamcp.engine.predictors.exact import ExactAdapter
 from streamcp.engine.predictors.intervals import Groups, IntervalPredictor
@@ -42,7 +43,17 @@ class Predictor(Protocol):
     def retune(self, settings: Settings) -> None:
         """Take the settings that may change while state is kept."""
 
-    def reset_model(self, settings: Settings) -> None: ...
+    def relevel(self, epsilons: Levels) -> None:
+        """Go on at these levels, with all that is still valid."""
+
+    def releveled(self, kept: Prediction[Any], old: Levels) -> Prediction[Any]:
+        """One that was issued at the old levels, for `observe` to take now."""
+
+    def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
+        """For `observe_served`: with its own regions, or else with those that were published in its place."""
+
+    def observe_served(self, served: Prediction[Any], features: Features | None, y: Any) -> Scored:
+        """Score regions that this calibration did not make. Only the model learns, and only if it has features."""
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
         """Its state, by part name. `secret` signs a pickled model."""

@@ -4,11 +4,14 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from streamcp.conformal import ClassificationCalibrator, LabelSet, Prediction, checks
+from msgspec import structs
+
+from streamcp.conformal import ClassificationCalibrator, LabelSet, Prediction, checks, sets
 from streamcp.conformal.classes import UnknownClass, plain_match, side_of
+from streamcp.conformal.levels import Levels, with_levels
 from streamcp.conformal.score_row import row_width
 from streamcp.engine.events import SetEvent, set_event
-from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, served_row
 from streamcp.errors import Unusable
 from streamcp.features import Features
 from streamcp.records.numbers import spells_number
@@ -87,6 +90,37 @@ class SetPredictor(Calibrated):
             names.learn(label, y)
             y, category = names.name(y), names.name(y) if category is y else category
         return y, category, row
+
+    def releveled(self, kept: Prediction[LabelSet], old: Levels) -> Prediction[LabelSet]:
+        new = self.calibrator.epsilons
+        return structs.replace(
+            with_levels(kept, new, classifies=True), ticket=sets.releveled(kept.ticket, old, new)
+        )
+
+    def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
+        regions = (published or kept).levels
+        if published and type(kept.point) is bool:
+            regions = tuple(
+                [
+                    structs.replace(r, labels=tuple(map(self.two_classes.is_positive, r.labels)))
+                    for r in regions
+                ]
+            )
+        return structs.replace(kept, levels=regions, warming_up=(published or kept).warming_up, ticket=b"")
+
+    def observe_served(
+        self, served: Prediction[Any], features: Features | None, label: str
+    ) -> tuple[str, Any, bytes]:
+        has_sides, y = type(served.point) is bool, label
+        if has_sides or self.model is None:
+            y = self.two_classes.side(label) if has_sides else plain_match(label, served.classes) or label  # type: ignore[assignment]
+        if self.model is not None and features is not None:
+            self.model.learn(features, y)
+        chance = dict(zip(served.classes, served.class_probabilities, strict=False)).get(y, 0.0)
+        row = served_row(served, self.calibrator.epsilons, y, 1.0 - chance, None)
+        if has_sides:
+            self.two_classes.learn(label, bool(y))
+        return self.two_classes.name(bool(y)) if has_sides else y, served.category, row
 
     def _matched(self, prediction: Prediction[LabelSet], label: str) -> Any:
         """A model that learns here takes its classes from the labels, so only a served one can disagree with them."""

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from streamcp.conformal import checks
-from streamcp.engine.state.snapshot import PICKLE, pickle_model, unpickle_model
+from streamcp.engine.predictors.code_digest import code_digest
+from streamcp.engine.state.snapshot import MODEL_CODE, PICKLE, RESET_MODEL, pickle_model, unpickle_model
 from streamcp.errors import Refused, Stopped, Unusable
 from streamcp.features import Features
 from streamcp.settings import Settings
@@ -15,7 +16,7 @@ from streamcp.text import as_text
 
 
 class UsersModel:
-    __slots__ = ("_classifies", "inner", "most_categories")
+    __slots__ = ("_classifies", "_code", "inner", "most_categories")
 
     def __init__(self, settings: Settings) -> None:
         kind, self._classifies = settings.model.kind, settings.classifies
@@ -26,7 +27,8 @@ class UsersModel:
                 f'model.kind: expected linear, tree, ridge, knn, gaussian or package.module:factory, got "{kind}"'
             )
         try:
-            self.inner = getattr(importlib.import_module(module), factory)()
+            home = importlib.import_module(module)
+            self.inner, self._code = getattr(home, factory)(), code_digest(home, factory)
         except Exception as error:
             raise Refused(
                 f"model.kind: {kind} did not give a model: {type(error).__name__}: {error}"
@@ -56,9 +58,14 @@ class UsersModel:
         return checks.probabilities({False: chances.get(False, 0.0), True: chances.get(True, 0.0)})
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
-        return {PICKLE: pickle_model(self.inner, secret)}
+        return {PICKLE: pickle_model(self.inner, secret), MODEL_CODE: self._code}
 
     def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
+        if parts.pop(MODEL_CODE, self._code) != self._code and PICKLE in parts:
+            raise Stopped(
+                f"its model was made by other code than the factory now has. Put that code back, or {RESET_MODEL}. "
+                "If the change leaves the saved models right, `streamcp state reset CONFIG --accept-rebuilt` keeps them"
+            )
         if PICKLE in parts:
             self.inner = unpickle_model(parts.pop(PICKLE), secret)
 

@@ -15,14 +15,16 @@ import msgspec
 from msgspec import Struct
 
 from streamcp.errors import Stopped
+from streamcp.settings import Settings
+from streamcp.settings.changes import require_fit
 
 VERSION = 2
 RIVER = metadata.version("river")
 MAGIC = b"streamcp-state\n"
-PICKLE = "pickle"
+PICKLE, MODEL_CODE = "pickle", "model_code"
 Reset = Literal["key", "model", "monitors"]
 Parts = dict[str, bytes]
-RESET_MODEL = "`streamcp state reset CONFIG --model` starts the models afresh and keeps all else"
+RESET_MODEL = "`streamcp state reset CONFIG --model` starts the models and their calibration afresh"
 
 
 class Snapshot(Struct):
@@ -31,13 +33,20 @@ class Snapshot(Struct):
     settings: dict[str, Any]
     keys: list[tuple[str | None, Parts]]
     by_id: list[tuple[str | None, Parts]] = []
-    clock: list[Any] = []
+    quiet: list[Any] = []
     activity: dict[str, Any] = {}
     rows: int | None = None
     """How many rows of logs have been numbered."""
 
     def to_bytes(self) -> bytes:
         return MAGIC + seal(self)
+
+    @classmethod
+    def opened(cls, data: bytes, settings: Settings, but: tuple[str, ...] = ()) -> "Snapshot":
+        """The one way from a file to state that is to be used."""
+        snapshot = cls.from_bytes(data)
+        require_fit(snapshot.settings, settings, "Use the settings that it was saved with", but)
+        return snapshot
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Snapshot":

@@ -12,8 +12,9 @@ LARGEST_MESSAGE = 8 * 2**20
 # What one fetch asks a broker for. The clients' own 50 MiB is held several times over while it is parsed.
 FETCH_BYTES = 8 * 2**20
 Headers = Sequence[tuple[str, bytes | None]]
-Edge = Literal["start", "end", "stable"]
-"""`stable` is the end as far as no transaction is open before it."""
+Edge = Literal["start", "end", "stable"] | int
+"""`stable` is the end as far as no transaction is open before it. A number is a time in epoch milliseconds: it gives
+the first message from then on, or -1 if there is none."""
 
 
 class Unavailable(Exception):

@@ -17,12 +17,12 @@ from streamcp.kafka.client.transport import Grant, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.commit import Transactions
 from streamcp.kafka.membership import Membership
-from streamcp.kafka.restore import read_state
 from streamcp.kafka.state import positions
+from streamcp.kafka.state.reading import read_state
 from streamcp.kafka.state.stored import Change, Cursor, LaneCursor, Stored, cursor_write, history_write
 from streamcp.kafka.topics import partition_of
 from streamcp.kafka.wire import PLACES_PER_OFFSET
-from streamcp.settings.changes import shape_of
+from streamcp.settings.changes import LEVELS, differences, shape_of
 from streamcp.settings.sections import seconds
 
 log = logging.getLogger("streamcp")
@@ -80,7 +80,12 @@ class Rewrite:
             return positions.checked(self._cluster, number, stored)
         if every:  # with a new partition count, an input may have been another shard's
             inputs = [entry for cursor in every for entry in cursor.inputs]
-            stored = msgspec.structs.replace(every[0], inputs=inputs, lanes=stored.lanes if stored else {})
+            stored = msgspec.structs.replace(
+                every[0],
+                inputs=inputs,
+                lanes=stored.lanes if stored else {},
+                levels=(stored or every[0]).levels,
+            )
         return positions.moved(self._cluster, number, stored, policy or "stored")
 
     def commit(self, change: Change | None) -> None:
@@ -98,6 +103,7 @@ class Rewrite:
                 place = at.next * PLACES_PER_OFFSET + at.next_entry - 1
                 writes[number].update(Stored(lane, key).write({**parts}, place, 0))
         offsets: dict[Partition, int] = {}
+        shape = shape_of(cluster.settings)
         for number, (own, cursor) in enumerate(zip(writes, self.cursors, strict=True)):
             if change:
                 at = cursor.lanes[KEYS]
@@ -107,12 +113,15 @@ class Rewrite:
                     offset=offset,
                     entry=entry,
                     shards=self.shards,
-                    reshaped=cursor.shape != shape_of(cluster.settings),
+                    reshaped=bool(set(differences(cursor.shape, shape)) - {LEVELS}),
                     skipped=at.next - offset,
                     time=now,
                 )
                 own.update([history_write(len(self.contents[number].history), here)])
-            cursor.shape = shape_of(cluster.settings)
+            levels = cluster.settings.conformal.levels
+            if change and change.what in ("all", "import") and levels != cursor.levels[-1][1]:
+                cursor.levels = [*cursor.levels, (cursor.lanes[KEYS].next, levels)]
+            cursor.shape = shape | {LEVELS: list(cursor.levels[-1][1])}
             cursor.lanes = {
                 name: LaneCursor(at.next, at.next, 0, at.next_entry, at.next_entry)
                 for name, at in cursor.lanes.items()

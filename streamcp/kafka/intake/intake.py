@@ -2,16 +2,22 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, islice
+from operator import attrgetter
+
+import numpy as np
 
 from streamcp.engine.router import Router
 from streamcp.kafka import wire
-from streamcp.kafka.client.transport import LARGEST_MESSAGE, Message, Outgoing, Partition
+from streamcp.kafka.client.transport import LARGEST_MESSAGE, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.intake.decoding import Decoder
 from streamcp.kafka.intake.schemas import NotYet
+from streamcp.kafka.intake.source import Source
+from streamcp.kafka.signals import Ask
 from streamcp.kafka.wire import Entry
 from streamcp.records.record import ANY, LABEL, Record, batches
 from streamcp.settings.changes import tuning_of
@@ -19,19 +25,6 @@ from streamcp.settings.changes import tuning_of
 LARGEST_RECORD = LARGEST_MESSAGE - 2**20
 QUEUED = 20_000
 LONGEST_TURN = 0.5
-
-
-class Source:
-    """One input partition."""
-
-    def __init__(self, shard: int, kind: int, offset: int, backlog_end: int, queue: deque[Message]) -> None:
-        self.shard = shard
-        self.kind = kind
-        self.offset = offset
-        self.backlog_end = backlog_end
-        self.queue = queue
-        self.time = -1
-        self.uncommitted_records = self.uncommitted_tombstones = 0
 
 
 class Intake:
@@ -44,6 +37,9 @@ class Intake:
         self._tuning = tuning_of(cluster.settings)
         self._sources: dict[Partition, Source] = {}
         self._routed: list[tuple[int, Partition, Entry]] = []
+        # For each shard, the latest question from each other, with where its inputs ended then.
+        self._asked: dict[int, dict[int, tuple[Ask, dict[Partition, int]]]] = defaultdict(dict)
+        self._is_timed = cluster.settings.fields.time is not None
         self.tombstones = 0
         self.uncommitted_bytes = 0
 
@@ -58,6 +54,7 @@ class Intake:
         for partition in self.offsets(shard):
             self._cluster.inbox.close(partition)
             del self._sources[partition]
+        self._asked.pop(shard, None)
         self._routed = [routed for routed in self._routed if routed[0] != shard]
         self.uncommitted_bytes = sum(len(entry.raw) for *_, entry in self._routed)
         if self._decoder.schemas:
@@ -77,26 +74,52 @@ class Intake:
         """
         if self._decoder.schemas and self._decoder.schemas.waiting:
             return
-        # Each new schema id costs a request, and a run of them must not put off the commit.
-        ready, deadline = self._ready(), time.monotonic() + LONGEST_TURN
-        shards, records = [], []
-        for *_, partition, source, message in ready:
-            if message.value is None:
+        self._read_ahead()
+        topics, full = self._cluster.topics, self.uncommitted_bytes + room
+        for source in self._in_turn():
+            if (address := source.take()) is None:
                 source.uncommitted_tombstones += 1
-            else:
-                try:
-                    record = _cut_to_size(self._decoder.record_of(partition, message, source.kind))
-                except NotYet:
-                    break
-                source.uncommitted_records += 1
-                shards.append(source.shard)
-                records.append(record)
-                room -= len(record.raw or b"")
-            source.queue.popleft()
-            source.time, source.offset = max(source.time, message.timestamp), message.offset + 1
-            if room <= 0 or (self._decoder.schemas and time.monotonic() > deadline):
-                break
-        self._route(shards, records)
+                continue
+            source.uncommitted_records += 1
+            for lane, routed in self._router.route(address):
+                entry = Entry.of(routed)
+                partition = (
+                    topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, source.shard)
+                )
+                self._routed.append((source.shard, partition, entry))
+                self.uncommitted_bytes += len(entry.raw)
+            if self.uncommitted_bytes >= full:
+                return
+
+    def answers(self, shard: int, asks: list[Ask]) -> list[tuple[Ask, float]]:
+        """Those asked so far that can be answered, each with the earliest time that is still unread (waits.py)."""
+        sources = {partition: source for partition, source in self._sources.items() if source.shard == shard}
+        if asks:
+            ends = self._cluster.admin.offsets(list(sources), "stable")
+            self._asked[shard].update((ask.shard, (ask, ends)) for ask in asks)
+            for partition, end in ends.items():
+                sources[partition].end = end
+        found = []
+        for ask, ends in list(self._asked[shard].values()):
+            times = [
+                self._earliest_unread(partition, sources[partition], end) for partition, end in ends.items()
+            ]
+            if len(known := [each for each in times if each is not None]) == len(times):
+                found.append((ask, min(known, default=math.inf)))
+                del self._asked[shard][ask.shard]
+        return found
+
+    def _earliest_unread(self, partition: Partition, source: Source, end: int) -> float | None:
+        """None if it had better read on first, since the rest is short enough to be seen whole."""
+        if source.offset >= end:
+            return math.inf
+        left = end - self._read_as_far_as(partition, source)
+        return None if 0 < left <= QUEUED or source.is_timed is None else source.earliest_unread(left <= 0)
+
+    def _read_as_far_as(self, partition: Partition, source: Source) -> int:
+        if len(source.read) < len(source.queue):
+            return source.queue[len(source.read)].offset
+        return self._cluster.inbox.reader.position(partition)
 
     def messages(self) -> Iterator[Outgoing]:
         return wire.batches(self._tuning, (routed[1:] for routed in self._routed))
@@ -112,38 +135,44 @@ class Intake:
         self.tombstones += tombstones
         return records, tombstones
 
-    def _ready(self) -> list[tuple[int, int, int, Partition, Source, Message]]:
-        """The queued messages up to the horizon, in order of time, and each partition's in its own order."""
-        horizon = self._horizon()
-        ready: list[tuple[int, int, int, Partition, Source, Message]] = []
+    def _read_ahead(self) -> None:
+        # Each new schema id costs a request, and a run of them must not put off the commit.
+        deadline, schemas = time.monotonic() + LONGEST_TURN, self._decoder.schemas
         for partition, source in self._sources.items():
-            latest = source.time
-            for message in source.queue:
-                if message.timestamp > horizon:
-                    break
-                latest = max(latest, message.timestamp)
-                ready.append((latest, source.kind, len(ready), partition, source, message))
-        return sorted(ready)
+            records: list[Record | None] = []
+            with suppress(NotYet):
+                for message in islice(source.queue, len(source.read), None):
+                    if schemas and (schemas.waiting or time.monotonic() > deadline):
+                        break
+                    is_tombstone = message.value is None
+                    records.append(
+                        None
+                        if is_tombstone
+                        else _cut_to_size(self._decoder.record_of(partition, message, source.kind))
+                    )
+            if records:
+                addresses = chain.from_iterable(map(self._router.addresses, batches(filter(None, records))))
+                source.add([next(addresses) if record else None for record in records])
 
-    def _horizon(self) -> float:
-        """The time that every backlog has been fetched up to. A partition that has none holds nothing up."""
+    def _in_turn(self) -> list[Source]:
+        """The source of each record that is to be taken now, by event time if all have that, or else by timestamp.
+
+        A partition with more to read holds the others back at the time that it has reached.
+        """
+        by_event_time = self._is_timed and all(
+            source.is_timed is not False for source in self._sources.values()
+        )
         horizon = math.inf
         for partition, source in self._sources.items():
-            if (
-                source.offset < source.backlog_end
-                and self._cluster.inbox.reader.position(partition) < source.backlog_end
-            ):
-                horizon = min(horizon, max([source.time, *(message.timestamp for message in source.queue)]))
-        return horizon
-
-    def _route(self, shards: list[int], records: list[Record]) -> None:
-        topics, routes = self._cluster.topics, chain.from_iterable(map(self._router.route, batches(records)))
-        for shard, route in zip(shards, routes, strict=True):
-            for lane, routed in route:
-                entry = Entry.of(routed)
-                partition = topics.lane_of(lane, entry.key) if entry.has_key else Partition(topics.log, shard)
-                self._routed.append((shard, partition, entry))
-                self.uncommitted_bytes += len(entry.raw)
+            is_behind = source.offset < source.end and self._read_as_far_as(partition, source) < source.end
+            if is_behind or len(source.read) < len(source.queue):
+                horizon = min(horizon, source.read_up_to(by_event_time))
+        sources = sorted((source for source in self._sources.values() if source.read), key=attrgetter("kind"))
+        if not sources:
+            return []
+        turns = [due[due <= horizon] for due in (source.turns(by_event_time) for source in sources)]
+        owners = np.repeat(np.arange(len(sources)), list(map(len, turns)))
+        return [sources[at] for at in owners[np.argsort(np.concatenate(turns), kind="stable")].tolist()]
 
 
 def _cut_to_size(record: Record) -> Record:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from streamcp import __version__
+from streamcp.engine.controls import KEYS
 from streamcp.errors import Stopped
 from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
@@ -96,7 +98,12 @@ def moved(cluster: Cluster, number: int, stored: Cursor | None, policy: Policy) 
     shape, tuning = (
         (stored.shape, stored.tuning) if stored else (shape_of(cluster.settings), tuning_of(cluster.settings))
     )
-    return Cursor(shape, topics.shaping_counts, offsets, cursors, topics.group, topics.ids, tuning)
+    levels, release = (stored.levels, stored.release) if stored else ([], __version__)
+    if stored and (topics.log in void or KEYS not in earlier or topics.log not in stored.counts):
+        levels = [(0, levels[-1][1])]  # their offsets were another log's
+    return Cursor(
+        shape, topics.shaping_counts, offsets, cursors, topics.group, topics.ids, tuning, levels, release
+    )
 
 
 def require_same_internal_counts(cluster: Cluster, counts: dict[str, int]) -> None:

@@ -66,6 +66,13 @@ class Snapshots:
         tracked.place, tracked.output_crc = place, output_crc
         self._dirty.setdefault(key, since)
 
+    def start_afresh(self, place: int) -> None:
+        """Every key is to be saved as it is now, after the entry at this place, and its output counted from here."""
+        since = (place + 1 if self.floor is None else self.floor, time.monotonic())
+        for key in dict.fromkeys([*self.tracked, *self._stage.names]):
+            self.note(key, key in self._stage.names, place, 0, since)
+        self.digest = 0
+
     def earn(self, log_bytes: int) -> None:
         self._credit = min(self._credit + SNAPSHOT_SHARE * log_bytes, MOST_CREDIT)
 

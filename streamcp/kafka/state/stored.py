@@ -1,9 +1,11 @@
 """What one partition of the state topic holds. Keys are JSON arrays:
 
 ["cursor"]                  how far the shard has read
-["history", n]              a reset or import, for offline replay
+["history", n]              a reset, import or upgrade, for offline replay
 [lane, key]                 the head of a key's snapshot
 [lane, key, part, index]    a chunk of one of its parts
+
+The lane "at_upgrade" has the keys as they were at the last upgrade, from which offline replay goes on.
 """
 
 import hashlib
@@ -17,10 +19,12 @@ from msgspec import Struct
 from streamcp.engine.state.snapshot import Parts, Reset, seal, unseal
 from streamcp.errors import Stopped
 from streamcp.kafka.client.transport import Message, Partition
+from streamcp.settings.changes import LEVELS, whole_shape
 from streamcp.text import shown
 
 CHUNK = 2**19
-_CURSOR = b'["cursor"]'
+AT_UPGRADE = "at_upgrade"
+CURSOR = b'["cursor"]'
 Write = tuple[bytes, bytes | None]
 START_AFRESH = "`streamcp state reset CONFIG --all` starts afresh"
 
@@ -48,6 +52,17 @@ class Cursor(Struct):
     """Of the topics that the offsets are in, and of the state topic."""
     tuning: dict[str, Any] = {}
     """The changeable settings of the worker that wrote it."""
+    levels: list[tuple[int, tuple[float, ...]]] = []
+    """Each set of ε that the shard has had, with the offset in the log from which it held."""
+    release: str = ""
+    """Of the code that made the output since the floor. Empty for 1.0.0."""
+
+    def __post_init__(self) -> None:
+        self.shape = whole_shape(self.shape)
+        self.levels = self.levels or [(0, tuple(self.shape[LEVELS]))]
+
+    def levels_at(self, offset: int) -> tuple[float, ...]:
+        return next((levels for start, levels in reversed(self.levels) if start <= offset), self.levels[0][1])
 
     @property
     def input_offsets(self) -> dict[Partition, int]:
@@ -59,7 +74,7 @@ class Change(Struct):
 
     offset: int
     shards: int
-    what: Reset | Literal["all", "import"]
+    what: Reset | Literal["all", "import", "upgrade"]
     keys: list[str | None] | None = None
     checksum: int | None = None
     """Of the file that was imported."""
@@ -71,6 +86,8 @@ class Change(Struct):
     """In epoch milliseconds, which orders it among other partitions' messages."""
     entry: int = 0
     """How many entries of the message at `offset` came before it."""
+    took_over: bool = False
+    """Whether the keys of an import took over the predictions that were in flight."""
 
 
 class Head(Struct):
@@ -134,7 +151,7 @@ class Contents:
     def take(self, message: Message) -> None:
         """A transaction ends with its cursor, so a reader beside a live worker never sees half of one."""
         self._staged[message.key or b""] = message.value
-        if message.key == _CURSOR:
+        if message.key == CURSOR:
             for name, value in self._staged.items():
                 if value is None:
                     self.values.pop(name, None)
@@ -144,8 +161,8 @@ class Contents:
 
     @property
     def cursor(self) -> Cursor | None:
-        value = self.values.get(_CURSOR)
-        return msgspec.convert(unseal(f"the cursor in {self.partition}", value), Cursor) if value else None
+        value = self.values.get(CURSOR)
+        return cursor_in(self.partition, value) if value else None
 
     @property
     def history(self) -> list[Change]:
@@ -189,7 +206,11 @@ def _key(*path: object) -> bytes:
 
 
 def cursor_write(cursor: Cursor) -> Write:
-    return _CURSOR, seal(cursor)
+    return CURSOR, seal(cursor)
+
+
+def cursor_in(partition: Partition, value: bytes) -> Cursor:
+    return msgspec.convert(unseal(f"the cursor in {partition}", value), Cursor)
 
 
 def history_write(number: int, change: Change) -> Write:

@@ -14,6 +14,7 @@ bound on false alarms also bounds false incidents. Resolving is a rule of thumb,
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,17 @@ FIRST_HOLD = 1_000  # longer would flap less, and report the end later
 RELAPSE_WITHIN, HOLD_GROWTH = 20_000, 4  # an incident that reopens this soon was resolved too early
 LONGEST_HOLD = 64_000  # so that even a flapping incident can end
 RECOVERED = math.log(1000)  # quiet alone is weak evidence, since a mild fault alarms seldom
+
+
+def set_open(detector: Any, is_open: bool, now: int) -> None:
+    """Without news, for an incident that was opened or resolved elsewhere."""
+    if is_open and not detector["open"]:
+        detector["alarmed_at"], detector["hold"], detector["recovery"] = (
+            now,
+            max(detector["hold"], FIRST_HOLD),
+            0.0,
+        )
+    detector["open"] = is_open
 
 
 @inlined

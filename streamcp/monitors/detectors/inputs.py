@@ -14,7 +14,7 @@ from streamcp.monitors import alerts
 from streamcp.monitors.alerts import Alert
 from streamcp.monitors.detectors import input_bets
 from streamcp.monitors.detectors.bag import ANCHOR, GAPS, NO_COUNTS, with_room
-from streamcp.monitors.detectors.incidents import DETECTOR, FIRED
+from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, set_open
 from streamcp.monitors.detectors.input_bets import COLUMNS, DETECTORS, OFFERED, STATES, WATCHED
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
@@ -115,6 +115,10 @@ class InputDetector:
 
     def coded(self, texts: tuple[str, ...]) -> bytes:
         return array("d", map(text_code, texts, self._codes)).tobytes()
+
+    def reopen(self, incident: Alert | None) -> None:
+        self.open = incident
+        set_open(self._block[DETECTORS][0], incident is not None, int(self._block[STATES]["count"][0]))
 
     def news(self, seq: int) -> list[Alert]:
         if self._block[DETECTORS]["news"][0] == FIRED or not self.open:

@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 
 from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
+from streamcp.conformal.levels import Levels, kept, moved_bits
 from streamcp.conformal.window import capacity_for
 from streamcp.monitors import alerts
 from streamcp.monitors.alerts import Alert
 from streamcp.monitors.detectors import outcome_bets
 from streamcp.monitors.detectors.bag import ANCHOR, NO_COUNTS, with_room
 from streamcp.monitors.detectors.bets import BIAS, KINDS, OVER, UNDER
-from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, FIRST_HOLD
+from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, FIRST_HOLD, set_open
 from streamcp.monitors.detectors.outcome_bets import ANCHORS, DETECTORS, HISTORY, OFFERED, STATES
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
@@ -64,6 +65,31 @@ class OutcomeDetectors:
         if capacity > len(history):
             bags = with_room(anchors, counts, len(anchors), capacity)
             self.block.fill(states, detectors, *bags, grown(history, capacity), offered)
+
+    def relevel(self, old: Levels, new: Levels) -> list[Alert]:
+        """Return the open incidents of the levels that go."""
+        (_, before, _, _, history, _), detectors = self.block.arrays(), outcome_bets.new_detectors(len(new))
+        detectors["started_at"] = self.count
+        places = {2 * was + kind: 2 * at + kind for was, at in kept(old, new) for kind in (UNDER, OVER)}
+        places |= {len(before) - back: len(detectors) - back for back in (1, 2, 3)}
+        levels = detectors["level"].copy()
+        detectors[list(places.values())] = before[list(places)]
+        detectors["level"] = levels
+        for name in ("missed", "unfilled"):
+            history[name] = moved_bits(history[name], old, new, added=False)
+        self.block.replace({DETECTORS: detectors})
+        gone = [alert for index, alert in self.open.items() if index not in places]
+        self.open = {places[index]: alert for index, alert in self.open.items() if index in places}
+        return gone
+
+    def reopen(self, incidents: list[Alert], epsilons: Levels) -> None:
+        """Make these the open ones, whatever the detectors have made of the outcomes."""
+        detectors, self.open = self.detectors, {}
+        for index, (kind, level) in enumerate(detectors[["kind", "level"]].tolist()):
+            own = (KINDS[kind], epsilons[level] if kind <= OVER else None)
+            if fitting := [alert for alert in incidents if (alert.kind, alert.epsilon) == own]:
+                self.open[index] = fitting[-1]
+            set_open(detectors[index], index in self.open, self.count)
 
     def take_news(
         self, epsilons: tuple[float, ...], learning_until: int, sample: Sample | None

@@ -56,6 +56,7 @@ class ConfluentAdmin:
         if not partitions:
             return {}
         spec = _api.OffsetSpec.earliest() if edge == "start" else _api.OffsetSpec.latest()
+        spec = _api.OffsetSpec.for_timestamp(edge) if isinstance(edge, int) else spec
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=self._timeout)

@@ -57,7 +57,9 @@ class PythonAdmin:
         return {name: entry["value"] for name, entry in described["topic"][topic].items()}
 
     def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]:
-        spec = OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        spec = (
+            edge if isinstance(edge, int) else OffsetSpec.EARLIEST if edge == "start" else OffsetSpec.LATEST
+        )
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         with self._translated():

@@ -1,0 +1,142 @@
+"""Random orders of publishing, restarts and numbers of workers, on a simulated cluster."""
+
+import contextlib
+import logging
+from random import Random
+
+import pytest
+
+from tests.kafka.waiting import EVENTS, SECTIONS, START, assert_none_lost, stream
+from tests.support.pipeline import Pipeline, by_key
+from tests.support.simulated import simulation
+
+WITHIN_WAIT = 3 * 6  # the last few of each key, whose waits may not be over
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def make(seed=0, shards=3, joined=True, **sections):
+            pipeline = Pipeline(tmp_path, "simulated:1", **sections)
+            pipeline.configure(kafka={"partitions": shards} | ({"labels": "NAME.labels"} if joined else {}))
+            return stack.enter_context(simulation(pipeline, Random(seed)))
+
+        yield make
+
+
+def assert_equals_its_replay(cluster, *words):
+    for worker in cluster.workers:
+        worker._commit(False, 1)
+    replayed = cluster.pipeline.replay("--from-kafka", *words)
+    for output in ("predictions", "outcomes", "alerts"):
+        assert by_key(cluster.read(output)) == by_key(replayed[output]), output
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_label_that_is_in_its_topic_is_lost(simulate, seed):
+    rng, cluster, every_label = Random(seed), simulate(seed, 1 + seed % 4, **SECTIONS), []
+    for start in range(0, EVENTS, EVENTS // 3):
+        examples, labels = stream(seed, start, start + EVENTS // 3, by_id=seed % 2, timed=seed % 8 < 6)
+        if rng.random() < 0.5:
+            rng.shuffle(labels)
+        inputs = [(cluster.topics.labels, labels), (cluster.topics.examples, examples)]
+        labels_first = rng.random() < 0.5
+        for topic, rows in inputs if labels_first else inputs[::-1]:
+            for row in rows:
+                cluster.publish(topic, rng.randrange(4) if rows is labels else row["id"] % 3, row)
+            if labels_first and cluster.workers:
+                cluster.run(rng.randrange(60))
+        every_label += labels
+        for _ in range(2):
+            cluster.start(rng.randint(1, 1 + seed % 4), gently=rng.random() < 0.3)
+            cluster.run(rng.randrange(120))
+    cluster.run_until("outcomes", EVENTS - WITHIN_WAIT)
+    assert_none_lost(cluster.events("outcomes"), every_label)
+    assert cluster.read("rejected") == []
+    if seed < 4:
+        assert_equals_its_replay(cluster)
+
+
+def test_a_long_backlog_settles_as_it_is_read(simulate, monkeypatch):
+    monkeypatch.setattr("streamcp.kafka.intake.intake.QUEUED", 100)
+    cluster, (examples, labels) = simulate(shards=1, **SECTIONS), stream(0, 0, 9000)
+    for topic, rows in ((cluster.topics.examples, examples), (cluster.topics.labels, labels)):
+        for row in sorted(rows, key=lambda row: row["at"]):
+            cluster.publish(topic, 0, row, stamp=-1)
+    cluster.start(1)
+    cluster.run_until("outcomes", 1000)
+    assert len(cluster.read("predictions")) < len(examples)
+    cluster.run_until("outcomes", len(examples) - WITHIN_WAIT)
+    assert_none_lost(cluster.events("outcomes"), labels)
+
+
+def test_a_quiet_key_takes_its_defaults_in_a_shard_of_its_own(simulate):
+    cluster = simulate(shards=5, **SECTIONS)
+    assert cluster.topics.lane_of("keys", "quiet") != cluster.topics.lane_of("keys", "active")
+    for number in range(200):
+        row = {"id": number, "shop": "quiet" if number < 5 else "active", "at": START + 60 * number, "p": 0.5}
+        cluster.publish(cluster.topics.examples, 0, row)
+    cluster.start(2)
+    cluster.run_until("outcomes", 189)
+    assert len(by_key(cluster.read("outcomes"))["quiet"]) == 5
+    assert_equals_its_replay(cluster)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_skewed_backlog_erases_no_key(simulate, seed):
+    fields = {"target": "y", "key": "shop", "time": "at"}
+    cluster = simulate(seed, 2, joined=False, fields=fields, limits={"key_idle": "2h"})
+    for number in range(3000):
+        cluster.publish(
+            cluster.topics.examples, number, {"shop": f"s{number % 6}", "at": START + 60 * number, "y": 1}
+        )
+    cluster.start(2)
+    for turn in range(200):  # one worker has its inputs to itself at first
+        cluster.workers[0]._work()
+        cluster.workers[0]._commit(False, 1)
+        if turn % 50 == 0:
+            cluster.workers[1]._commit(False, 1)
+    cluster.run_until("predictions", 3000)
+    assert sum(event["seq"] == 0 for event in cluster.events("predictions")) == 6
+
+
+def test_levels_and_resets_go_through_the_log(simulate, caplog):
+    caplog.set_level(logging.INFO, "streamcp")
+    cluster = simulate(fields={"target": "y", "key": "shop"}, conformal={"calibration": "window"})
+    pipeline, rng = cluster.pipeline, Random(0)
+
+    def serve(start):
+        for number in range(start, start + 300):
+            cluster.publish(
+                cluster.topics.examples,
+                number % 3,
+                {"id": number, "shop": f"s{number % 3}", "x": rng.random()},
+            )
+            if number >= 30:
+                cluster.publish(cluster.topics.labels, 0, {"id": number - 30, "y": rng.random()})
+        cluster.run_until("predictions", start + 300)
+        cluster.run(200)
+        return [event for event in cluster.events("predictions") if int(event["id"]) >= start]
+
+    def levels(events):
+        return {tuple(region["epsilon"] for region in event["regions"]) for event in events}
+
+    cluster.start(2)
+    serve(0)
+    pipeline.configure(conformal={"epsilon": [0.1, 0.05]})
+    pipeline.command("state", "levels", pipeline.config)
+    added = serve(300)
+    assert levels(added) == {(0.1, 0.05)} and not any(event["warming_up"] for event in added)
+
+    pipeline.command("state", "reset", pipeline.config, "--model", "--key", "s0")
+    pipeline.configure(conformal={"epsilon": [0.1]})
+    cluster.start(3)
+    after = serve(600)
+    assert levels(after) == {(0.1, 0.05)} and "follows the pipeline" in caplog.text
+    assert {event["key"] for event in after if event["warming_up"]} == {"s0"}
+
+    pipeline.configure(conformal={"epsilon": [0.05]})
+    cluster.start(1)
+    assert levels(serve(900)) == {(0.05,)} and len(cluster.read("outcomes")) == 1170
+    assert_equals_its_replay(cluster)
