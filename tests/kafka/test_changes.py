@@ -38,18 +38,17 @@ def events(pipeline, output):
 @both_clients
 def test_backlogs_take_no_default_for_a_label_in_its_topic(make_pipeline, client):
     pipeline = make_pipeline(client, **SECTIONS, kafka={"partitions": 2, "labels": "NAME.labels"})
-    every_label = []
+    examples, labels = stream(0, 0, 2 * EVENTS)
     for start, workers in ((0, 1), (EVENTS, 2)):
-        examples, labels = stream(0, start, start + EVENTS)
-        # Those of the last examples come only while the workers are away.
-        publish(pipeline, "examples", examples)
-        publish(pipeline, "labels", [*every_label[-3:], *labels[:-3]])
-        every_label += labels
+        # The labels of the last examples come while the workers are away.
+        first, last = examples[start]["at"], examples[start]["at"] + 60 * EVENTS
+        publish(pipeline, "examples", examples[start : start + EVENTS])
+        publish(pipeline, "labels", [label for label in labels if first <= label["at"] < last])
         running = [pipeline.start() for _ in range(workers)]
         pipeline.wait_for("outcomes", start + EVENTS - 18)
         for worker in running:
             worker.stop()
-    assert_none_lost(events(pipeline, "outcomes"), every_label)
+    assert_none_lost(events(pipeline, "outcomes"), labels)
     assert_equals(pipeline, pipeline.replay("--from-kafka"))
 
 

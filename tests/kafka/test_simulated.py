@@ -72,7 +72,7 @@ def test_a_long_backlog_settles_as_it_is_read(simulate, monkeypatch):
 
 
 def test_a_quiet_key_takes_its_defaults_in_a_shard_of_its_own(simulate):
-    cluster = simulate(shards=5, **SECTIONS)
+    cluster = simulate(shards=3, **SECTIONS)
     assert cluster.topics.lane_of("keys", "quiet") != cluster.topics.lane_of("keys", "active")
     for number in range(200):
         row = {"id": number, "shop": "quiet" if number < 5 else "active", "at": START + 60 * number, "p": 0.5}

@@ -22,4 +22,5 @@ def stream(seed, start=0, stop=EVENTS, by_id=True, timed=True):
 
 def assert_none_lost(outcomes, labels):
     positive = {str(label["id"]) for label in labels}
-    assert [outcome for outcome in outcomes if (outcome["y"] == "1") != (outcome["id"] in positive)] == []
+    wrong = [outcome for outcome in outcomes if (outcome["y"] == "1") != (outcome["id"] in positive)]
+    assert not wrong, wrong
