@@ -114,6 +114,8 @@ def _nothing_scored(figures: dict[str, Any], settings: Settings) -> str:
         return (
             "Nothing was predicted: with joined labels, a record that has a target is a label. Try --delay."
         )
+    if settings.labels.default is not None and figures["predictions"]:
+        return "No prediction has come to the end of labels.wait, so neither class has been counted yet."
     return f"No prediction got a label ({settings.fields.target}), so there is no error rate."
 
 

@@ -49,6 +49,31 @@ def test_a_page_is_broken_until_it_ends(replay, count, name):
     )
 
 
+def positives_only(count, key):
+    rng = Random(0)
+    for id in range(count):
+        example = {"id": id, "k": key(id), "t": START + 60 * id}
+        yield example | {
+            "p": rng.uniform(0.7, 1) if (positive := rng.random() < 0.2) else rng.uniform(0.3, 0.8)
+        }
+        if positive:
+            yield example | {"t": example["t"] + 30, "y": 1}
+
+
+SILENCE = (*SERVED, *JOINED, "--task", "classification", "--time", "t", "--set", "labels.default=0", *STRICT)
+
+
+def test_events_within_their_wait_count_for_neither_class(replay):
+    run = replay(lines(positives_only(1000, lambda id: "all")), *SILENCE, "--set", "labels.wait=3d")
+    assert (verdict(run), run.summary["labelled"]) == ("not_judged", 0)
+    assert "end of labels.wait" in reasons(run)
+
+
+def test_keys_that_go_quiet_settle_all_that_is_past_its_wait(replay):
+    log = lines(positives_only(1200, lambda id: f"k{id // 30}"))
+    assert replay(log, *SILENCE, "--key", "k", "--set", "labels.wait=1h").summary["labelled"] == 1200 - 61
+
+
 def test_thin_keys_that_miss_together_are_broken(replay):
     rng = Random(0)
     rows = [(key, 0, rng.gauss(0, 1 if n < 14 else 3)) for n in range(20) for key in range(150)]

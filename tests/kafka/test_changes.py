@@ -38,16 +38,25 @@ def events(pipeline, output):
 @both_clients
 def test_backlogs_take_no_default_for_a_label_in_its_topic(make_pipeline, client):
     pipeline = make_pipeline(client, **SECTIONS, kafka={"partitions": 2, "labels": "NAME.labels"})
-    examples, labels = stream(0, 0, 2 * EVENTS)
-    for start, workers in ((0, 1), (EVENTS, 2)):
-        # The labels of the last examples come while the workers are away.
-        first, last = examples[start]["at"], examples[start]["at"] + 60 * EVENTS
-        publish(pipeline, "examples", examples[start : start + EVENTS])
-        publish(pipeline, "labels", [label for label in labels if first <= label["at"] < last])
-        running = [pipeline.start() for _ in range(workers)]
-        pipeline.wait_for("outcomes", start + EVENTS - 18)
-        for worker in running:
-            worker.stop()
+    examples, labels = stream(0, 0, 2 * EVENTS + 30)
+    for start, stop, workers in ((0, EVENTS, 1), (EVENTS, 2 * EVENTS, 2), (2 * EVENTS, 2 * EVENTS + 30, 0)):
+        # The labels of the last examples come with the next backlog.
+        first, last = examples[start]["at"], examples[stop - 1]["at"] + 60
+        inputs = [
+            ("examples", examples[start:stop]),
+            ("labels", [y for y in labels if first <= y["at"] < last]),
+        ]
+        for role, rows in inputs if workers else inputs[::-1]:  # workers that are running would not wait
+            publish(pipeline, role, rows)
+        for _ in range(workers):
+            pipeline.start()
+        if workers == 1:
+            pipeline.wait_for("outcomes", EVENTS - 18)
+            pipeline.workers[0].stop()
+        pipeline.wait_for("predictions", stop)
+    pipeline.wait_for("outcomes", 2 * EVENTS)
+    for worker in pipeline.workers[1:]:
+        worker.stop()
     assert_none_lost(events(pipeline, "outcomes"), labels)
     assert_equals(pipeline, pipeline.replay("--from-kafka"))
 

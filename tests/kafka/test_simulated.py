@@ -58,6 +58,30 @@ def test_no_label_that_is_in_its_topic_is_lost(simulate, seed):
         assert_equals_its_replay(cluster)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_backlog_read_out_of_order_ends_no_wait_early(simulate, seed):
+    cluster, (examples, labels) = simulate(seed, 2, **SECTIONS), stream(seed)
+    last = examples[-1]["at"]
+    for row in examples:
+        cluster.publish(cluster.topics.examples, row["id"] // 3, row)
+    for row in labels:
+        if row["at"] <= last:
+            cluster.publish(cluster.topics.labels, row["id"], row)
+    cluster.start(2)
+    for _ in range(100):  # one worker has read all its inputs before the other begins
+        cluster.workers[0]._work()
+        cluster.workers[0]._commit(False, 1)
+    cluster.run_until("predictions", EVENTS)
+    cluster.run(300)
+    later, their_labels = stream(seed, EVENTS, EVENTS + 30)
+    for row in [row for row in labels if row["at"] > last] + their_labels:
+        cluster.publish(cluster.topics.labels, row["id"], row)
+    for row in later:
+        cluster.publish(cluster.topics.examples, 0, row)
+    cluster.run_until("outcomes", EVENTS)
+    assert_none_lost(cluster.events("outcomes"), labels + their_labels)
+
+
 def test_a_long_backlog_settles_as_it_is_read(simulate, monkeypatch):
     monkeypatch.setattr("streamcp.kafka.intake.intake.QUEUED", 100)
     cluster, (examples, labels) = simulate(shards=1, **SECTIONS), stream(0, 0, 9000)

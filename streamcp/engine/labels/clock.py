@@ -6,7 +6,7 @@ A wrong clock and a real gap look alike, so there is a rule:
   row have made it.
 - A time more than `WILD` from the clock moves nothing. If a long run of records agrees on it, the clock starts
   again there, and all that waits starts its wait again too. So such a jump never ends a wait.
-- A run of records that are more than the wait behind the clock moves it back.
+- A run of examples that are more than the wait behind the clock moves it back. Labels never do: they may trail.
 """
 
 import math
@@ -41,7 +41,7 @@ class EventClock(Struct, array_like=True):
             return False
         return self.now == -math.inf or not is_wild(time - self.now, wait)
 
-    def advance(self, time: float, wait: float, arrival: float | None = None) -> None:
+    def advance(self, time: float, wait: float, arrival: float | None, may_trail: bool = False) -> None:
         """`arrival` is when the record reached the ordered log, if there is one."""
         if not self.trusts(time, wait, arrival):
             self.wild += arrival is None or not is_wild(max(time - arrival, 0.0), wait)
@@ -49,7 +49,7 @@ class EventClock(Struct, array_like=True):
                 self.start, self.now, self.ahead, self.weight, self.wild = time, time, [], self.wild, 0
             return
         self.wild, self.weight = 0, min(self.weight + 1, LONGEST_RUN)
-        self.behind = self.behind + 1 if time < self.now - wait else 0
+        self.behind = self.behind + (not may_trail) if time < self.now - wait else 0
         if self.behind >= STRAGGLERS:
             self.start, self.now, self.behind = min(self.start, time), time, 0
         if time <= self.now + wait / 4:
@@ -77,9 +77,16 @@ class Wait(Struct):
     """Entries below this number wait from this time at the latest, as the clock has been moved back to it."""
     unread: float = math.inf
     """No record that has yet to come is earlier than this, as far as is known."""
+    reached: float = -math.inf
+    """The clock, if it has gone on past `now`. Once it is back at an entry's time, that time was right after all."""
 
     def end(self, number: int, since: float) -> float:
-        return max(min(since, self.latest[1]) if number < self.latest[0] else since, self.start) + self.length
+        if number < self.latest[0] and self._is_from_the_future(since):
+            since = min(since, self.latest[1])
+        return max(since, self.start) + self.length
+
+    def _is_from_the_future(self, since: float) -> bool:
+        return since > max(self.now, self.reached) + self.length / 4
 
     def overdue(self, store: PendingStore[Any], most: float = math.inf) -> list[int]:
         """The oldest entries, as far as they are. One from the future falls due with the next one that does."""
@@ -90,7 +97,7 @@ class Wait(Struct):
             end = self.end(number, since)
             if since + self.length >= self.unread or len(due) >= most:
                 break
-            if end > self.now + 1.25 * self.length and len(suspect) < MOST_SUSPECTS:
+            if self._is_from_the_future(end - self.length) and len(suspect) < MOST_SUSPECTS:
                 suspect.append(number)
             elif self.now > end:
                 due += [*suspect, number]

@@ -84,7 +84,7 @@ class Join:
             stamp = None
         if wait is not None and stamp is not None:
             before = clock.now
-            clock.advance(stamp, wait, context.arrival)
+            clock.advance(stamp, wait, context.arrival, may_trail=reading.role == LABEL_ONLY)
             if clock.now < before:
                 self._latest = (self.pending.next, clock.now)
             if not is_sane:
@@ -100,7 +100,8 @@ class Join:
         return stamp if is_sane else None
 
     def _wait(self, now: float, unread: float = math.inf) -> Wait:
-        return Wait(self._context.wait or math.inf, now, self._clock.start, self._latest, unread)
+        clock = self._clock
+        return Wait(self._context.wait or math.inf, now, clock.start, self._latest, unread, clock.now)
 
     def overdue_at(self) -> float | None:
         """The key's own time, if a wait has run out by then."""
