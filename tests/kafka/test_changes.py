@@ -50,10 +50,10 @@ def test_backlogs_take_no_default_for_a_label_in_its_topic(make_pipeline, client
             publish(pipeline, role, rows)
         for _ in range(workers):
             pipeline.start()
+        pipeline.wait_for("predictions", stop)
         if workers == 1:
             pipeline.wait_for("outcomes", EVENTS - 18)
             pipeline.workers[0].stop()
-        pipeline.wait_for("predictions", stop)
     pipeline.wait_for("outcomes", 2 * EVENTS)
     for worker in pipeline.workers[1:]:
         worker.stop()

@@ -42,7 +42,7 @@ def test_resets_are_part_of_the_history(make_pipeline):
     assert 'no key "s9"' in unknown.stderr
     serve(pipeline, 2000, 2100).stop()
     after = {key: json.loads(lines[500]) for key, lines in by_key(pipeline.read("predictions")).items()}
-    assert (after["s0"]["seq"], after["s0"]["prediction"], after["s0"]["warming_up"]) == (500, 0, False)
+    assert (after["s0"]["seq"], after["s0"]["prediction"], after["s0"]["warming_up"]) == (500, 0, True)
     assert (after["s1"]["seq"], after["s1"]["warming_up"]) == (0, True)
     assert after["s2"]["seq"] == 500 and after["s2"]["prediction"] != 0
     closed = {json.loads(line)["key"] for line in pipeline.read("alerts") if b'"restarted"' in line}

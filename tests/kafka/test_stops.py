@@ -120,12 +120,12 @@ def test_settings_that_the_state_does_not_fit(make_pipeline, caplog):
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
     serve(pipeline, 0, 100).stop()
     words = pipeline.start("--set", "conformal.epsilon=0.2").last_words()
-    assert "conformal.epsilon was the default and is now [0.2]" in words and "--all" in words
+    assert "conformal.epsilon was [0.1] and is now [0.2]" in words and "state levels" in words
     pipeline.configure(model={"kind": "tree"})
     assert "--model" in pipeline.start().last_words()
     reset(pipeline, "--model")
     serve(pipeline, 100, 104)
-    assert [json.loads(line)["warming_up"] for line in pipeline.read("predictions")[100:]] == [False] * 4
+    assert [json.loads(line)["warming_up"] for line in pipeline.read("predictions")[100:]] == [True] * 4
     pipeline.replay("--from-kafka")
     assert "settings changed at a reset" in caplog.text
 

@@ -47,7 +47,7 @@ def test_single_calls_equal_the_batch_call(task, delay, tolerance, stride):
 
 def test_a_snapshot_in_an_open_incident_changes_no_alert():
     residuals = steps((2000, 1), (1000, 2), (6000, 1))
-    first, second = KeyMonitor(Settings(), seed=0), KeyMonitor(Settings(), seed=0)
+    first, second = (KeyMonitor(Settings(), (0.1,), seed=0) for _ in range(2))
     alerts = first.run(fixed_interval(residuals[:2500]))
     second.restore(msgspec.msgpack.decode(msgspec.msgpack.encode(first.state())))
     assert second.open_incidents

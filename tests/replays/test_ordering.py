@@ -39,8 +39,8 @@ def test_labels_due_by_a_rows_time_come_before_it():
 def test_an_example_holds_nothing_from_the_future():
     row = {"id": "a", "k": "b", "t": 1, "x": 2, "end": {"at": 5}, "y": 3}
     example, label = timed(records(row), SETTINGS, "end.at")
-    assert example.value == {"id": "a", "k": "b", "t": 1, "x": 2}
-    assert label.value == {"id": "a", "k": "b", "t": 5, "y": 3}
+    assert example.as_dict() == {"id": "a", "k": "b", "t": 1, "x": 2}
+    assert label.as_dict() == {"id": "a", "k": "b", "t": 5, "y": 3}
 
 
 def test_a_row_with_an_unreadable_label_time_is_rejected_whole():

@@ -78,7 +78,7 @@ class Wait(Struct):
     unread: float = math.inf
     """No record that has yet to come is earlier than this, as far as is known."""
     reached: float = -math.inf
-    """The clock, if it has gone on past `now`. Once it is back at an entry's time, that time was right after all."""
+    """The time of the key's latest records. Once they are back near an entry's time, that was right after all."""
 
     def end(self, number: int, since: float) -> float:
         if number < self.latest[0] and self._is_from_the_future(since):
@@ -86,7 +86,7 @@ class Wait(Struct):
         return max(since, self.start) + self.length
 
     def _is_from_the_future(self, since: float) -> bool:
-        return since > max(self.now, self.reached) + self.length / 4
+        return since > max(self.now, self.reached) + self.length
 
     def overdue(self, store: PendingStore[Any], most: float = math.inf) -> list[int]:
         """The oldest entries, as far as they are. One from the future falls due with the next one that does."""

@@ -101,7 +101,8 @@ class Join:
 
     def _wait(self, now: float, unread: float = math.inf) -> Wait:
         clock = self._clock
-        return Wait(self._context.wait or math.inf, now, clock.start, self._latest, unread, clock.now)
+        reached = max(clock.now, clock.ahead[-1]) if clock.ahead else clock.now
+        return Wait(self._context.wait or math.inf, now, clock.start, self._latest, unread, reached)
 
     def overdue_at(self) -> float | None:
         """The key's own time, if a wait has run out by then."""

@@ -142,7 +142,7 @@ class Intake:
             records: list[Record | None] = []
             with suppress(NotYet):
                 for message in islice(source.queue, len(source.read), None):
-                    if schemas and (schemas.waiting or time.monotonic() > deadline):
+                    if schemas and time.monotonic() > deadline:
                         break
                     is_tombstone = message.value is None
                     records.append(
