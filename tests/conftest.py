@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -7,6 +8,16 @@ from tests.support.pipeline import Pipeline
 
 # The fixtures that start a broker, Chromium, and Prometheus.
 SERVER_FIXTURES = {"broker", "browse", "serve"}
+
+
+def pytest_configure(config):
+    """In a parallel run of all the tests, pytest's workers share one broker. Each would start its own."""
+    is_whole = config.args_source == config.ArgsSource.TESTPATHS and not config.option.markexpr
+    if is_whole and config.option.numprocesses and not hasattr(config, "workerinput"):
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        with contextlib.suppress(NoBroker):  # the `broker` fixture says why
+            os.environ["STREAMCP_TEST_BROKER"] = stack.enter_context(any_broker())
 
 
 @pytest.hookimpl(tryfirst=True)

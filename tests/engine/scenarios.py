@@ -118,9 +118,7 @@ def of_keys(events):
     return [event for event in events if b'"scope":"fleet"' not in event]
 
 
-def digests():
-    return [hashlib.sha256(repr(expected(scenario)).encode()).hexdigest() for scenario in SCENARIOS]
-
-
 if __name__ == "__main__":
-    print(*digests())
+    for scenario in SCENARIOS:
+        outputs = Engine(settings_of(scenario)).handle_many(records_of(scenario)).outputs()
+        print(hashlib.sha256(b"\n".join(output.to_json() for output in outputs)).hexdigest())

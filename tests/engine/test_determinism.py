@@ -16,7 +16,6 @@ from tests.engine.driving import lines, settings
 from tests.engine.scenarios import (
     KEYS,
     SCENARIOS,
-    digests,
     expected,
     keyed_records,
     of_keys,
@@ -92,16 +91,17 @@ def test_other_keys_change_no_byte(scenario):
         assert of_keys(lines(engine, [records[at]])) == of_keys(expected(scenario)[at])
 
 
-@pytest.mark.parametrize("hash_seed", ["1", "2"])
 @pytest.mark.slow
-def test_the_hash_seed_changes_no_byte(hash_seed):
-    printed = subprocess.check_output(
-        [sys.executable, "-m", "tests.engine.scenarios"],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"PYTHONHASHSEED": hash_seed},
-        text=True,
+def test_the_hash_seed_changes_no_byte():
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-m", "tests.engine.scenarios"],
+            cwd=Path(__file__).parents[2],
+            env=os.environ | {"PYTHONHASHSEED": hash_seed},
+        ).split()
+        for hash_seed in "12"
     )
-    assert printed.split() == digests()
+    assert first == second and len(set(first)) == len(SCENARIOS)
 
 
 def test_the_order_of_a_records_fields_changes_no_byte():

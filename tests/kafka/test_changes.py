@@ -152,8 +152,9 @@ def test_what_a_killed_first_release_left_opens_under_code_with_other_output(
         make_pipeline(client, **LATE, kafka={"partitions": 2}),
         ("-m", "tests.support.other_release"),
     )
+    its_own = {"PYTHONPATH": str(first_release), "NUMBA_OPT": "0"}  # compiles sooner
     command = [sys.executable, "-P", "-m", "streamcp", "run", pipeline.config]
-    old = Worker(command, pipeline.folder / "old.log", pipeline.env | {"PYTHONPATH": str(first_release)})
+    old = Worker(command, pipeline.folder / "old.log", pipeline.env | its_own)
     pipeline.workers.append(old)
     serve(pipeline, 0, 400, scale=grows)
     new = pipeline.start(program=other).wait_for("workers of streamcp 1.0.0 are in the group")
