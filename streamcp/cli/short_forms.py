@@ -8,10 +8,8 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _lags(text: str) -> list[int]:
-    if not all(lag.isdecimal() for lag in _names(text)):
-        raise argparse.ArgumentTypeError(f'expected whole numbers such as 1,24, got "{text}"')
-    return [int(lag) for lag in _names(text)]
+def _lags(text: str) -> list[int | str]:
+    return [int(lag) if lag.isdecimal() else lag for lag in _names(text)]
 
 
 def _rates(text: str) -> list[float]:
@@ -48,7 +46,7 @@ _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
     (
         "--lags",
         "fields.lags",
-        "earlier labels to use as features",
+        "earlier labels to use as features: so many back, or from so long ago, as in 1h,24h",
         {"metavar": "1,24", "type": _lags, "action": "extend"},
     ),
     (

@@ -4,9 +4,11 @@ from collections import Counter
 
 from streamcp.engine.controls import Activity, Item
 from streamcp.engine.gaps.monitor import GapRules
+from streamcp.engine.lags import LagNames
 from streamcp.engine.tape import Tape
 from streamcp.monitors.unjudged import material_share
 from streamcp.records.reader import Reader
+from streamcp.records.reading import Reading
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 
@@ -30,6 +32,9 @@ class Context:
         self.activity = Activity()  # of all these keys, since it was last sent on
         self.adopt(settings)
 
+    def time_for_lags(self, example: Reading) -> float | None:
+        return example.time.timestamp() if self.lags and self.lags.durations and example.time else None
+
     def adopt(self, settings: Settings) -> None:
         if settings.conformal.levels != self.tape.epsilons:
             self.tape = Tape(settings)
@@ -37,8 +42,8 @@ class Context:
         self.in_order = settings.settles_in_order
         self.reader = Reader(settings)
         self.tape.tune(settings)
-        self.is_served, self.lags = bool(settings.fields.prediction), settings.fields.lags
-        self.lag_names = [(f"lag_{lag}", lag) for lag in self.lags]
+        self.is_served = bool(settings.fields.prediction)
+        self.lags = LagNames(settings.fields.lags) if settings.fields.lags else None
         self.tells_apart = bool(settings.category_field or settings.fields.model_version)
         plain_model = self.is_served or settings.model.kind == "linear"
         looks_at_each = self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies

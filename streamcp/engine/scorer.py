@@ -1,6 +1,5 @@
 """One key's predictions and outcomes. All checks come before the first change of state."""
 
-import bisect
 import hashlib
 from collections.abc import Sequence
 from datetime import datetime
@@ -21,6 +20,7 @@ from streamcp.engine.labels.held import Held
 from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.labels.unmatched import KIND as UNMATCHED
 from streamcp.engine.labels.unmatched import UnmatchedLabels
+from streamcp.engine.lags import Lags
 from streamcp.engine.predictors.predictor import Predictor, Scored, new_predictor
 from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
 from streamcp.engine.tape import NOTES
@@ -58,7 +58,7 @@ class Scorer:
             "types",
             "gaps",
         ),
-        *("_undecided", "_categories", "_latest_labels", "_lags", "_unmatched", "_versions", "_watched_from"),
+        *("_undecided", "_categories", "_lags", "_unmatched", "_versions", "_watched_from"),
     )
 
     def __init__(self, context: Context, key: str | None) -> None:
@@ -76,8 +76,7 @@ class Scorer:
         # Labelled NA, before any other class.
         self._undecided: list[tuple[str, Prediction[LabelSet], str]] = []
         self._categories: dict[str | None, None] = {}
-        self._latest_labels: list[tuple[int, Any]] = []
-        self._lags = NO_FEATURES
+        self._lags = Lags(context.lags) if context.lags else None
         self._unmatched: UnmatchedLabels | None = None
         self._versions: Versions | None = None
         self._watched_from = 0
@@ -148,14 +147,15 @@ class Scorer:
         inputs, supplied, weighed, category = reading.features, reading.supplied, None, None
         if inputs is None or inputs.shape is not self.types.steady or context.tells_apart:
             inputs, supplied, weighed, category = self._vet(reading)
-        features = inputs | self._lags if context.lags else inputs
+        time = context.time_for_lags(reading) if self._lags else None
+        features = inputs | self._lags.features(time) if self._lags else inputs
         try:
             prediction = predictor.predict(features, supplied, category, seq)
         except Unusable as error:
             features = self._without_strays(features, error)
             prediction = predictor.predict(features, supplied, category, seq)
         is_label = y is not None and (y not in NA or predictor.takes_na(prediction))
-        scored = self._observe(prediction, features, y) if is_label else None
+        scored = self._observe(prediction, features, y, time) if is_label else None
 
         # Nothing fails from here on.
         if weighed is None:
@@ -268,9 +268,10 @@ class Scorer:
         features = Features.of(kept.x) if kept.x else NO_FEATURES
         if held.served:
             scored = self.predictor.observe_served(kept, None if kept.x is None else features, y)
-            self._note_label(kept.seq, scored[0])
+            if self._lags:
+                self._lags.add(kept.seq, held.time, scored[0])
         else:
-            scored = self._observe(kept, features, y)
+            scored = self._observe(kept, features, y, held.time)
         if self._versions:
             own = self._versions.labelled(held.version, kept.seq, self.seq)
             monitor = monitor and own
@@ -309,27 +310,15 @@ class Scorer:
             self.context.tape.run()
             self.announce(versions.end(number, self.seq), reading.time)
 
-    def _observe(self, prediction: Prediction[Any], features: Features, y: Any) -> Scored:
+    def _observe(self, prediction: Prediction[Any], features: Features, y: Any, time: float | None) -> Scored:
         """Learn from a label, or raise and change nothing."""
         try:
             scored = self.predictor.observe(prediction, features, y)
         except Unusable as error:  # a model that has learnt nothing may first look at its features here
             scored = self.predictor.observe(prediction, self._without_strays(features, error), y)
-        if self.context.lags:
-            self._note_label(prediction.seq, scored[0])
+        if self._lags:
+            self._lags.add(prediction.seq, time, scored[0])
         return scored
-
-    def _note_label(self, seq: int, y: Any) -> None:
-        if lags := self.context.lags:
-            bisect.insort(self._latest_labels, (seq, y))
-            del self._latest_labels[: -max(lags)]
-            self._note_lags()
-
-    def _note_lags(self) -> None:
-        latest = self._latest_labels
-        self._lags = Features.of(
-            {name: latest[-lag][1] for name, lag in self.context.lag_names if lag <= len(latest)}
-        )
 
     def _write_settle(
         self,
@@ -419,7 +408,7 @@ class Scorer:
             "features": [self.types.leads, self.types.burst],
             "undecided": self._undecided,
             "categories": list(self._categories),
-            "latest_labels": self._latest_labels,
+            "latest_labels": self._lags.latest if self._lags else [],
             "versions": self._versions and self._versions.state(),
             "levels": self.levels,
             "watched_from": self._watched_from,
@@ -427,6 +416,8 @@ class Scorer:
             "last_time": self.last_time,
             "unmatched": self._unmatched and self._unmatched.state(),
         }
+        if self._lags and self._lags.histories:
+            own["labels_by_time"] = self._lags.histories
         parts = {"stream": own, "monitor": self.monitor.state(), "gaps": self.gaps.state()}
         if not self.only_counts:
             parts |= self.predictor.parts(self.context.secret)
@@ -441,8 +432,8 @@ class Scorer:
             self.seq, self.types = own["seq"], FeatureTypes(*own["features"])
             self._undecided = msgspec.convert(own["undecided"], list[tuple[str, Prediction[LabelSet], str]])
             self._categories = dict.fromkeys(own["categories"])
-            self._latest_labels = [(seq, y) for seq, y in own["latest_labels"]]
-            self._note_lags()
+            if self._lags:
+                self._lags.restore(own["latest_labels"], own.get("labels_by_time", {}))
             self._watched_from, self.records, self.last_time = (
                 own["watched_from"],
                 own["records"],

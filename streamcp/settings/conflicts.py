@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from streamcp.settings.sections import TIME_COUNTS, Tables, names, seconds
-from streamcp.text import as_text, folded
+from streamcp.text import as_text, folded, shown
 
 
 def _cost_conflicts(settings: Tables) -> Iterator[str]:
@@ -68,6 +68,11 @@ def conflicts(settings: Tables) -> Iterator[str]:
     if settings.model.k != 1 and not (settings.classifies and settings.model.kind == "knn"):
         yield 'model.k is for model.kind = "knn" with classes; for numbers, knn takes the one nearest'
     yield from _cost_conflicts(settings)
+    for lag in (lag for lag in fields.lags if isinstance(lag, str)):
+        if not re.fullmatch(r"(?=.*[1-9])\d{1,9}(\.\d{1,9})?(ms|s|m|h|d|w)", lag, re.ASCII):
+            yield f'fields.lags: expected a count such as 24, or a duration such as "24h", got {shown(lag)}'
+        elif fields.time is None:
+            yield f'fields.lags: "{lag}" goes by event time, so it needs fields.time'
     if labels.wait is not None and fields.time is None:
         yield "labels.wait is measured in event time, so it needs fields.time"
     if labels.wait is None and (labels.default is not None or labels.in_order):

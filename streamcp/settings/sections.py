@@ -28,7 +28,7 @@ class Fields(Section, frozen=True):
     features: tuple[str, ...] | None = None
     ignore: tuple[str, ...] = ()
     prediction: Names | None = None
-    lags: tuple[Annotated[int, Meta(ge=1, le=100_000)], ...] = ()
+    lags: tuple[Annotated[int, Meta(ge=1, le=100_000)] | str, ...] = ()
     types: dict[str, Literal["number", "category"]] = {}
     missing: tuple[str | float, ...] = ()
     model_version: str | None = None

@@ -27,6 +27,8 @@ from tests.engine.driving import MODELS, settings
         ({"name": "two words"}, "setting name"),
         ({"fields": {"target": ""}}, "no target"),
         ({"fields": {"features": ["y"]}}, "cannot also be a feature"),
+        ({"fields": {"lags": ["24h"]}}, "goes by event time, so it needs fields.time"),
+        *(({"fields": {"time": "t", "lags": [lag]}}, "or a duration") for lag in ("24", "0h", "-1h", "soon")),
         ({"fields": {"lags": [0]}}, "setting fields.lags"),
         ({"fields": {"prediction": "p"}, "model": {"kind": "tree"}}, "exclude each other"),
         ({"labels": {"wait": "7d"}}, "needs fields.time"),

@@ -53,10 +53,10 @@ class Mean:
 
 
 class Echo:
-    """Shows the lags that it gets: the latest label in the units, and the third latest in the hundreds."""
+    """Shows the lags that it gets: the latest label in the units, and the third latest in the hundreds. Or a day's."""
 
     def predict_one(self, x):
-        return x.get("lag_1", 0.0) + 100 * x.get("lag_3", 0.0)
+        return x.get("lag_1", 0.0) + 100 * x.get("lag_3", 0.0) + x.get("lag_24h", 0.0)
 
     def learn_one(self, x, y):
         pass

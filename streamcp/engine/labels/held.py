@@ -20,3 +20,5 @@ class Held(Struct, Generic[Region], array_like=True, omit_defaults=True, gc=Fals
     """The number of its model's version."""
     served: bool = False
     """Whether its regions were made by a calibration that the key no longer has. They are scored as they are."""
+    time: float | None = None
+    """The example's, if lags go by time."""

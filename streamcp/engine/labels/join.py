@@ -187,6 +187,8 @@ class Join:
             len(tape.issues) // NOTES - 1,
             scorer.version,
         )
+        if self._context.lags:
+            held.time = self._context.time_for_lags(reading)
         if (
             again and not reading.named
         ):  # row numbers have started again, and this row's label is not the last's
