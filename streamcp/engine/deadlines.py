@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 from streamcp.engine.context import Context
 from streamcp.engine.controls import KEYS, Expire, Idle, Notice
 from streamcp.engine.key_state import KeyState
-from streamcp.engine.labels.quiet import QuietKeys
+from streamcp.engine.labels.quiet import QuietKeys, Seen
 
 
 class Proposal(Struct):
@@ -33,7 +33,7 @@ class Deadlines:
 
     def note(self, state: KeyState, patience: float) -> None:
         """The key has taken a record."""
-        self.quiet.note(state.key, state.latest, patience, self._context.arrival)
+        state.seen = self.quiet.note(state.key, state.latest, patience, self._context.arrival)
         self._look()
 
     def hear(self, time: float) -> None:
@@ -44,7 +44,9 @@ class Deadlines:
     def watch(self, state: KeyState) -> None:
         """For a key that has changed by other means than a record."""
         if self._context.patience and state.records:
-            self.quiet.watch(state.key, -math.inf if state.last_time is None else state.last_time)
+            last_time = -math.inf if state.last_time is None else state.last_time
+            state.seen = state.seen or Seen(last_time, -math.inf)
+            self.quiet.watch(state.key, state.seen)
         if state.join and state.join.overdue_at() is not None:
             self._context.overdue.add(state.key)
 

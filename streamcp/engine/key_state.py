@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import msgspec
+
 from streamcp.engine.context import Context
 from streamcp.engine.labels.join import Join
+from streamcp.engine.labels.quiet import Seen
 from streamcp.engine.scorer import Scorer
 from streamcp.engine.step import INPUTS, ISSUE, SETTLE, pack_step
 from streamcp.features import Shape
@@ -12,12 +15,13 @@ from streamcp.records.reading import WHOLE, Reading
 
 
 class KeyState(Scorer):
-    __slots__ = ("join", "latest")
+    __slots__ = ("join", "latest", "seen")
 
     def __init__(self, context: Context, key: str | None) -> None:
         super().__init__(context, key)
         self.join: Join | None = None
         self.latest: float | None = None  # the time of its last record, if that counts
+        self.seen: Seen | None = None
 
     def take(self, reading: Reading) -> None:
         if self.levels != self.context.levels:
@@ -93,7 +97,8 @@ class KeyState(Scorer):
         return self.join.early.store.size if self.join else 0
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        return super().parts(changed_only) | (self.join.parts(changed_only) if self.join else {})
+        own = {"seen": self.seen} if self.seen else {}
+        return super().parts(changed_only) | own | (self.join.parts(changed_only) if self.join else {})
 
     def mark_saved(self) -> None:
         super().mark_saved()
@@ -102,6 +107,7 @@ class KeyState(Scorer):
 
     def load(self, parts: dict[str, Any]) -> None:
         super().load(parts)
+        self.seen = msgspec.convert(parts.pop("seen", None), Seen | None)
         if "join" in parts:
             self.join = Join(self)
             self.join.load(parts)

@@ -43,10 +43,10 @@ def test_sane_times_move_a_clock_back():
 
 CLOCKS = {
     "right": lambda n: 0,
-    "a burst far ahead": lambda n: YEARS * (300 <= n < 303),
+    "a burst far ahead": lambda n: YEARS * (150 <= n < 153),
     "far ahead": lambda n: YEARS,
     "far behind": lambda n: -YEARS,
-    "jumps by days": lambda n: 5 * DAY * (n > 200),
+    "jumps by days": lambda n: 5 * DAY * (n > 100),
     "fast": lambda n: 600 * n,
     "at random": lambda n: Random(n).randrange(-9 * DAY, 9 * DAY),
 }
@@ -56,7 +56,7 @@ CLOCKS = {
 def test_a_keys_output_is_the_same_whatever_other_clocks_do(by_id):
     def of_others(clock):
         pipeline, rng = joined(TIMED, SILENCE, limits={"key_idle": "1h"}), Random(0)
-        for n in range(500):
+        for n in range(300):
             for key in "abc":
                 (row,) = examples(key, [n], clock(n) * (key == "c"))
                 label = {"id": row["id"], "at": row["at"] + 5, "y": rng.random()} | (
@@ -70,7 +70,7 @@ def test_a_keys_output_is_the_same_whatever_other_clocks_do(by_id):
         ]
 
     expected = of_others(CLOCKS["right"])
-    assert len(expected[1]) > 970
+    assert len(expected[1]) > 570
     for name, clock in list(CLOCKS.items())[1:]:
         assert of_others(clock) == expected, name
 

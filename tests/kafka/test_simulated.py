@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from streamcp.engine.labels.quiet import LATEST
 from tests.kafka.waiting import EVENTS, SECTIONS, START, assert_none_lost, stream
 from tests.support.pipeline import Pipeline, by_key
 from tests.support.simulated import simulation
@@ -105,6 +106,24 @@ def test_a_quiet_key_takes_its_defaults_in_a_shard_of_its_own(simulate):
     cluster.run_until("outcomes", 189)
     assert len(by_key(cluster.read("outcomes"))["quiet"]) == 5
     assert_equals_its_replay(cluster)
+
+
+@pytest.mark.parametrize("wrong", [0, 1, 40])
+def test_restarts_neither_put_off_nor_hasten_an_idle_keys_end(simulate, wrong):
+    fields = {"target": "y", "key": "shop", "time": "at"}
+    cluster, sent = simulate(0, 1, joined=False, fields=fields, limits={"key_idle": "3h"}), 0
+    for hour in range(6):
+        rows = [{"shop": "wrong", "at": 2 * START}] * wrong * (hour == 1)
+        rows += [{"shop": "quiet", "at": START}] * (hour == 0)
+        rows += [{"shop": f"s{n % 2}", "at": START + 3600 * hour + 60 * n} for n in range(60)]
+        for row in rows:
+            cluster.publish(cluster.topics.examples, 0, row | {"y": 1})
+        cluster.start(1, gently=True)
+        cluster.run_until("predictions", sent := sent + len(rows))
+        cluster.run(60)
+        keys = cluster.workers[0].shards.ready[0].lanes[-1].stage.names
+        assert ("quiet" in keys) == (hour < 3) or (wrong > LATEST and hour in (3, 4))
+    assert sum(event["seq"] == 0 for event in cluster.events("predictions")) == 3 + bool(wrong)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -24,6 +24,8 @@ GAP_RATE = 0.1
 
 
 class Seen(Struct, array_like=True, gc=False):
+    """It is stored with its key, or each restart would begin the key's silence again."""
+
     time: float
     """Of the key's last record."""
     stream_time: float
@@ -38,8 +40,9 @@ class QuietKeys:
         self._seen: dict[str | None, Seen] = {}
         self._alarms: list[tuple[float, bool, str]] = []  # a heap of stream times, each with a key
         self._next_alarm: dict[str | None, float] = {}
+        self._records_needed = 0  # after a restart, before the stream's time is more than one key's word
 
-    def note(self, key: str | None, time: float | None, wait: float, arrival: float | None) -> None:
+    def note(self, key: str | None, time: float | None, wait: float, arrival: float | None) -> Seen:
         """A record of this key, with its time if that can be trusted."""
         if time is not None:
             epoch, start = self._epoch, self._epoch.start
@@ -49,6 +52,7 @@ class QuietKeys:
                 self._start_again(time)
             if is_sane:
                 self._latest.append((key, time))
+                self._records_needed = max(self._records_needed - 1, 0)
                 times = sorted(dict(self._latest).values())
                 self.now = times[(len(times) - 1) // 2]
         if (seen := self._seen.get(key)) is None:
@@ -58,6 +62,7 @@ class QuietKeys:
             seen.time, seen.usual_gap = time, gap if usual == math.inf else usual + GAP_RATE * (gap - usual)
         seen.stream_time = self.now
         self.set_alarm(key, self.now + wait / 4)
+        return seen
 
     def _start_again(self, time: float) -> None:
         self._latest.clear()
@@ -69,11 +74,13 @@ class QuietKeys:
     def move_to(self, time: float) -> None:
         """For a stream that has no records of late, and has heard the time from elsewhere."""
         self._latest.clear()
-        self.now = max(self.now, time)
+        self.now, self._records_needed = max(self.now, time), 0
 
-    def watch(self, key: str | None, time: float) -> None:
-        """A key from stored state, whose last record was at this time."""
-        self._seen.setdefault(key, Seen(time, -math.inf))
+    def watch(self, key: str | None, seen: Seen) -> None:
+        """A key from stored state."""
+        self._seen[key] = seen
+        if self.now == -math.inf < seen.stream_time:
+            self._records_needed = LATEST
         self.set_alarm(key, -math.inf)
 
     def forget(self, key: str | None) -> None:
@@ -88,7 +95,7 @@ class QuietKeys:
     def to_look_at(self) -> list[str | None]:
         """The keys whose alarms have gone off."""
         keys = []
-        while self._alarms and self._alarms[0][0] < self.now:
+        while self._alarms and self._alarms[0][0] < self.now and not self._records_needed:
             time, is_null, name = heapq.heappop(self._alarms)
             if self._next_alarm.get(key := None if is_null else name) == time:
                 del self._next_alarm[key]
@@ -100,9 +107,13 @@ class QuietKeys:
 
     def time_past(self, key: str | None, deadline: float, wait: float) -> float | None:
         """The key's time, if it is quiet and that is past the deadline. If not, its alarm is set for then."""
-        if (seen := self._seen.get(key)) is None or self.now == -math.inf:
+        if (seen := self._seen.get(key)) is None or self.now == -math.inf or self._records_needed:
             return None
-        if seen.stream_time == -math.inf:  # the stream had no time yet
+        # The stream had no time yet, or has come back from a restart in another time altogether.
+        start = self._epoch.start
+        if seen.stream_time == -math.inf or (
+            seen.stream_time < start and is_wild(start - seen.stream_time, wait)
+        ):
             seen.stream_time = self.now
         if seen.time == -math.inf:
             seen.time = self.now
@@ -115,13 +126,10 @@ class QuietKeys:
         return min(seen.time + self.now - seen.stream_time, self.now if is_comparable else math.inf)
 
     def state(self) -> list[Any]:
-        state: list[Any] = msgspec.to_builtins(
-            [self.now, self._epoch, list(self._latest), list(self._seen.items())]
-        )
+        state: list[Any] = msgspec.to_builtins([self.now, self._epoch, list(self._latest)])
         return state
 
     def restore(self, state: list[Any]) -> None:
-        form = tuple[float, EventClock, list[tuple[str | None, float]], list[tuple[str | None, Seen]]]
-        self.now, self._epoch, latest, seen = msgspec.convert(state, form)
+        form = tuple[float, EventClock, list[tuple[str | None, float]]]
+        self.now, self._epoch, latest = msgspec.convert(state, form)
         self._latest.extend(latest)
-        self._seen.update(seen)
