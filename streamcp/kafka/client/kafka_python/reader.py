@@ -111,9 +111,9 @@ class PythonReader:
         return PollFailed(cause, partition, before, isinstance(error, _OF_THE_CLUSTER))
 
     def position(self, partition: Partition) -> int:
-        with self._translated():
-            position = self._consumer.position(TopicPartition(*partition), timeout_ms=0)
-        return int(position or self._positions[partition])
+        # The client's own call first checks every partition, which is slow, and each poll does that anyway.
+        position = self._consumer._subscription.assignment[TopicPartition(*partition)].position
+        return int((position and position.offset) or self._positions[partition])
 
     def committed(self, partitions: Sequence[Partition]) -> dict[Partition, int]:
         with self._translated():
