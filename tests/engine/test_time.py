@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from streamcp.engine import Engine
+from streamcp.engine.labels.quiet import QuietKeys, Seen
 from tests.engine.driving import joined
 
 START, DAY, YEARS = 1_700_000_000, 86_400, 30 * 365 * 86_400
@@ -100,6 +101,15 @@ def test_keys_that_go_quiet_take_their_defaults(restores):
             Engine.restore(pipeline.settings, pipeline.engine.snapshot()) if restores else pipeline.engine
         )
     assert sorted(int(id.partition("-")[2]) for id in pipeline.labelled) == list(range(539))
+
+
+def test_a_record_without_a_time_just_after_a_restart_does_not_begin_the_silence_again():
+    quiet = QuietKeys()
+    quiet.watch("old", Seen(1000.0, 1000.0))
+    quiet.note("old", None, 2000.0, None)
+    for time in range(3500, 3540):
+        quiet.note("new", time, 2000.0, None)
+    assert quiet.time_past("old", 3000.0, 2000.0) == 3539
 
 
 def test_labels_that_come_first_do_not_outrun_their_examples():

@@ -49,7 +49,7 @@ def test_labels_find_their_keys_after_a_crash_and_idle_keys_leave_the_state(make
 
     worker.stop()
     worker = pipeline.start()
-    publish(pipeline, "examples", legs(range(2000, 2020), lambda *_: "new"))  # to tell it the stream's time
+    publish(pipeline, "examples", legs(range(2000, 3100), lambda *_: "new"))  # the stream's time goes on
     eventually(lambda: not old_keys(), what="the idle keys' tombstones")
     worker.stop()
     assert len(pipeline.read("outcomes")) == 1200 and pipeline.read("rejected") == []

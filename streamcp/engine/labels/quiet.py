@@ -60,7 +60,8 @@ class QuietKeys:
         elif time is not None:
             gap, usual = abs(time - seen.time), seen.usual_gap
             seen.time, seen.usual_gap = time, gap if usual == math.inf else usual + GAP_RATE * (gap - usual)
-        seen.stream_time = self.now
+        if self.now > -math.inf:  # or it has restarted, and had no record with a time since
+            seen.stream_time = self.now
         self.set_alarm(key, self.now + wait / 4)
         return seen
 
