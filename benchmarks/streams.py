@@ -7,9 +7,23 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 FOLDER = Path(os.environ.get("STREAMCP_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
+
+_ELECTRICITY_START = datetime(1996, 5, 7, tzinfo=UTC).timestamp()
+
+
+def _time_of(row: dict[str, str]) -> datetime | None:
+    if "dteday" in row:
+        return datetime.fromisoformat(row["dteday"]).replace(hour=int(row["hr"]))
+    if "year" in row:
+        return datetime(*(int(row[part]) for part in ("year", "month", "day", "hour")))
+    if "Date" in row:
+        return datetime.strptime(f"{row['Date']} {row['Time']}", "%d/%m/%Y %H:%M:%S")
+    text = row.get("timestamp") or row.get("pickup")
+    return datetime.fromisoformat(text) if text else None
 
 
 @dataclass(frozen=True)
@@ -31,6 +45,14 @@ class Stream:
         if field := self.order_by:
             rows.sort(key=lambda row: row[field])
         return rows
+
+    def times(self) -> list[float] | None:
+        """In seconds since 1970, for a stream that has any."""
+        rows = self.rows()
+        if "period" in rows[0]:  # half hours in a row. Its dates are scaled, and out of order
+            return [_ELECTRICITY_START + 1800.0 * at for at in range(len(rows))]
+        found = [_time_of(row) for row in rows]
+        return None if None in found else [time.replace(tzinfo=UTC).timestamp() for time in found]
 
     def examples(self) -> Iterator[tuple[dict[str, float], float]]:
         past: deque[float] = deque(maxlen=max(self.lags, default=0))

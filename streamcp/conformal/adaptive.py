@@ -14,11 +14,16 @@ that it used into a `shape`. When the label comes, `learn_shape` moves θ, the q
 `learn_scale` moves the forecast and the means. Both read the shape, so a late label corrects the interval
 that was issued for it. `delay` is how many labels settle in that time, and it slows nearly every rate.
 
+An event with a time also has a shift and a stretch from `cycle.py`. The error is taken after the shift, and the
+surprise in units of the stretch.
+
+With late labels θ must move slowly, or it would overshoot and leave regions too narrow for the next burst. So a
+level also keeps its recent `excess` of misses, which widens regions at once and fades by itself.
+
 The regressions only make intervals narrow. The error rate rests on θ alone, under the conditions in
 `tracker.py`. docs/methods.md gives the formulas.
 
-The constants were tuned on the bike, electricity and Beijing streams of docs/benchmarks.md, and on simulated
-demand. Each rate trades following a change against following noise.
+docs/benchmarks.md says which streams the constants were chosen on. Each rate trades following a change against following noise.
 """
 
 import math
@@ -39,13 +44,19 @@ LEAST_HALF_WIDTH = 0.1  # in scales: quantiles can cross, and θ needs a width t
 ZERO_RUN_GRACE = 5.0  # over ε: the exact predictions in a row that may be luck, and shrink nothing
 ZERO_RUN_DECAY = 5.0  # over ε: each so many more shrink the interval by a factor of e
 
+# Late labels.
+HALF_LATE = 20.0  # the delay at which labels count as half late
+TRACKER_DELAY = 3.0  # θ moves as if labels were this many times later, since `excess` does the quick work
+EXCESS_RATE, EXCESS_GAIN = 0.01, 4.0  # 15% of misses in the last 100 labels, for 10%, widen by a fifth
+MOST_WIDENING = 0.3  # as a logarithm: after a gross change, the scale does the rest
+
 # The quantile regressions.
 DEVIATION = 1.25  # a Gaussian's standard deviation, in mean absolute errors
 FIRST_FOLLOWING = 0.2  # how far the quicker pairs widen with recent surprises, before they have learnt
-STEPS = (0.003, 0.02, 0.05)  # one for each pair: small suits steady errors, and large suits drift
+STEPS = (0.003, 0.02, 0.1)  # one for each pair: small suits steady errors, and large suits drift
 SPEEDS = len(STEPS)
 STEPS_EPSILON = 0.1  # the level that STEPS are for. A smaller ε has fewer misses to learn from
-STEPS_DELAY = 5.0  # the delay that divides steps by √2, since labels in flight repeat one correction
+STEPS_DELAY = 1.0  # the delay that divides steps by √2, since labels in flight repeat one correction
 EARLY_BOOST, EARLY_LABELS = 500.0, 100.0  # steps start six times as large, to leave the Gaussian start
 TRUST_RATE = 0.15  # larger finds the best pair sooner, and is more swayed by luck
 TRUST_LIMIT = 0.5  # the largest share of its trust that a pair can win or lose on one label
@@ -59,12 +70,14 @@ RIDGE = 6.0  # holds the forecast near 0 until the labels show a pattern
 RIDGE_PER_DELAY = 2.0  # late labels overlap, so each says less
 
 # The moving means.
-FAST_RATE, FAST_DELAY = 0.3, 10.0  # sees a burst within a few labels, but remembers at least delay/10
-SLOW_RATE = 0.01  # the unit of everything else, so it must be steadier. It remembers at least the delay
+FAST_RATE, FAST_DELAY = 0.3, 30.0  # sees a burst within a few labels, but remembers at least delay/30
+BURST, FALL_RATE = 2.0, 0.8  # above this many scales `fast` falls at this rate, so a fault's end shows at once
+SLOW_RATE = 0.01  # the unit of everything else, so it must be steadier. It remembers about the delay
+LATE_HASTE = 0.5  # with late labels it is this much quicker, as the regressions are slower
 CALM_RANGE = 2  # `calm` stays within this factor of `slow`, or it would lag far behind a real change
 BIAS_RATE = 0.2  # the recent mean error, which carries a level shift into the forecast
 POINT_RATE = 0.005  # what is usual for the predictions: slow, so that a peak stands out
-OUTLIER = 10.0  # in scales: the most that one error counts for in a mean
+OUTLIER, FAST_OUTLIER = 10.0, 3.0  # in scales: the most that one error counts for in a mean, and in `fast`
 OUTLIERS_AFTER = 10  # errors: a scale from fewer is too rough to call anything an outlier
 
 # The shape of an interval at issue: the scale, the forecast's inputs, the quantile regressions' inputs,
@@ -103,6 +116,7 @@ LEVEL = np.dtype(
         ("low", "f8", (SPEEDS, TERMS)),
         ("high", "f8", (SPEEDS, TERMS)),
         ("since", "i8"),  # how many labels had settled when this level was added
+        ("excess", "f8"),
     ]
 )
 
@@ -133,6 +147,11 @@ def _ratio(numerator: float, denominator: float) -> float:
     return _clip(numerator / denominator, RATIO_LIMIT) if denominator > 0 else 0.0
 
 
+@kernel
+def _lateness(delay: float) -> float:
+    return delay / (delay + HALF_LATE)
+
+
 @inlined
 def _terms(shape: Array, at: int) -> tuple[float, ...]:
     """A copy that stays in registers, where the array would be read again after each write."""
@@ -140,7 +159,9 @@ def _terms(shape: Array, at: int) -> tuple[float, ...]:
 
 
 @inlined
-def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Array, shape: Array) -> None:
+def issue(
+    scales: Array, levels: Array, settled: int, point: float, shift: float, stretch: float, bounds: Array, shape: Array
+) -> None:
     scale = scales[0]
     move = _ratio(point - scale.last_point, scale.mean_move)
     height = _ratio(point - scale.centre, scale.spread)
@@ -179,8 +200,9 @@ def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Arra
         # Exact zeros leave the scale alone, so only a long run of them shrinks the interval.
         overrun = scale.zero_run * level.epsilon - ZERO_RUN_GRACE
         unit = scale.slow * math.exp(-overrun / ZERO_RUN_DECAY) if overrun > 0 else scale.slow
-        middle = point + unit * (low + high) / 2
-        radius = unit * max((high - low) / 2, LEAST_HALF_WIDTH) * math.exp(level.theta)
+        middle = point + shift + unit * (forecast + stretch * ((low + high) / 2 - forecast))
+        widening = level.theta + min(EXCESS_GAIN * max(level.excess, 0.0), MOST_WIDENING)
+        radius = unit * stretch * max((high - low) / 2, LEAST_HALF_WIDTH) * math.exp(widening)
         if allowed_misses(level.epsilon, settled - level.since + 1) == 0:
             radius = math.inf
         bounds[2 * index], bounds[2 * index + 1] = middle - radius, middle + radius
@@ -188,12 +210,15 @@ def issue(scales: Array, levels: Array, settled: int, point: float, bounds: Arra
 
 @inlined
 def learn_shape(
-    levels: Array, index: int, shape: Array, settled: int, error: float, missed: bool, delay: float
+    levels: Array, index: int, shape: Array, settled: int, error: float, stretch: float, missed: bool, delay: float
 ) -> None:
     level = levels[index]
-    level.theta = track_error_rate(level.theta, missed, level.epsilon, delay)
+    level.theta = track_error_rate(level.theta, missed, level.epsilon, TRACKER_DELAY * delay)
+    excess = (missed - level.epsilon) * _lateness(delay)
+    level.excess += min(EXCESS_RATE, 1.0 / (1.0 + delay)) * (excess - level.excess)
     if shape[SLOW] > 0:
-        scaled, tail, first = error / shape[SLOW], level.epsilon / 2, QUANTILES + 2 * SPEEDS * index
+        scaled = shape[FORECAST] + (error / shape[SLOW] - shape[FORECAST]) / stretch
+        tail, first = level.epsilon / 2, QUANTILES + 2 * SPEEDS * index
         pace = math.sqrt(STEPS_EPSILON / (level.epsilon * (1.0 + delay / STEPS_DELAY)))
         early_pace = pace * (1.0 + EARLY_BOOST / (settled - level.since + EARLY_LABELS))
         inputs, low, high = _terms(shape, CONSTANT), 0.0, 0.0
@@ -240,7 +265,7 @@ def _learn_forecast(scales: Array, shape: Array, settled: int, error: float, del
 
 
 @inlined
-def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: float, delay: float) -> None:
+def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: float, stretch: float, is_exact: bool, delay: float) -> None:
     scale = scales[0]
     if shape[SLOW] > 0:
         _learn_forecast(scales, shape, settled, error, delay)
@@ -251,17 +276,19 @@ def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: 
         scale.mean_move += rate * (abs(scale.last_move) - scale.mean_move)
     scale.centre += rate * (point - scale.centre)
     scale.last_point, scale.earlier_error, scale.last_error = point, scale.last_error, error
-    scale.last_surprise = error - shape[FORECAST] * shape[SLOW]
-    if error == 0:
+    scale.last_surprise = (error - shape[FORECAST] * shape[SLOW]) / stretch
+    if is_exact:
         scale.zero_run += 1
     else:
         scale.zero_run = 0
         scale.nonzero += 1
         size, at_least = abs(scale.last_surprise), 1.0 / scale.nonzero
-        if scale.nonzero > OUTLIERS_AFTER:
-            size = min(size, OUTLIER * max(scale.fast, scale.slow))
-        scale.fast += max(min(FAST_RATE, FAST_DELAY / (1.0 + delay)), at_least) * (size - scale.fast)
-        scale.slow += max(min(SLOW_RATE, 1.0 / (1.0 + delay)), at_least) * (size - scale.slow)
+        usual = max(scale.fast, scale.slow) if scale.nonzero > OUTLIERS_AFTER else math.inf
+        size, burst = min(size, OUTLIER * usual), min(size, FAST_OUTLIER * usual)
+        fast_rate = FALL_RATE if scale.fast > max(burst, BURST * scale.slow) else FAST_RATE
+        slow_rate = min(SLOW_RATE, 1.0 / (1.0 + delay)) * (1.0 + LATE_HASTE * _lateness(delay))
+        scale.fast += max(min(fast_rate, FAST_DELAY / (1.0 + delay)), at_least) * (burst - scale.fast)
+        scale.slow += max(slow_rate, at_least) * (size - scale.slow)
         scale.calm += max(FORGETTING / (FORGETTING_DELAY + delay), at_least) * (size - scale.calm)
         scale.calm = min(max(scale.calm, scale.slow / CALM_RANGE), CALM_RANGE * scale.slow)
         scale.bias += BIAS_RATE * (_clip(error, OUTLIER * scale.slow) - scale.bias)

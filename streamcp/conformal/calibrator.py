@@ -30,13 +30,13 @@ class Calibrator:
                 f"raise window to at least {1 / smallest:.0f}"
             )
 
-    def _require_own(self, prediction: Prediction[Any], ticket_bytes: int) -> None:
+    def _require_own(self, prediction: Prediction[Any], *ticket_bytes: int) -> None:
         try:
             ticket, levels = prediction.ticket, prediction.levels
         except AttributeError:
             raise checks.wrong_type(A_PREDICTION, prediction) from None
         if (
-            len(ticket) != ticket_bytes
+            len(ticket) not in ticket_bytes
             or len(levels) != len(self.epsilons)
             or levels[0].epsilon != self.epsilons[0]
         ):

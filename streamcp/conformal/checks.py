@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -86,6 +87,34 @@ def numbers(name: str, values: Any, dimensions: int = 1) -> Array:
     if not (np.abs(array) < LARGEST).all():
         raise ValueError(f"{name} must be finite numbers smaller than 1e100")
     return array
+
+
+def time(value: Any) -> float:
+    """In seconds since 1970, or 0 for none. A time without a zone is in UTC, wherever the program runs.
+
+    >>> time(date(1970, 1, 2)), time(np.datetime64("1970-01-01T00:01")), time(None)
+    (86400.0, 60.0, 0.0)
+    """
+    if is_missing(value):
+        return 0.0
+    if isinstance(value, np.datetime64):
+        return float(times([value])[0])
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    if isinstance(value, date):
+        return time(datetime(value.year, value.month, value.day))
+    if not isinstance(value, Real | Decimal):
+        raise wrong_type("a time, as a datetime or in seconds since 1970", value)
+    return number("the time", value)
+
+
+def times(values: Any) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind == "M":
+        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if array.dtype.kind not in "iuf":
+        array = np.array(list(map(time, array.tolist())))
+    return numbers("times", np.where(np.isnan(array), 0.0, array))
 
 
 def total(probabilities: float) -> None:

@@ -2,11 +2,12 @@
 
 A label may come long after its prediction, and must be judged against the interval that was issued. So
 issuing changes no state, and writes a ticket for settling to read. A ticket is an array of floats: the count
-of labels settled at issue, each level's two bounds, and for adaptive calibration the interval's shape.
+of labels settled at issue, each level's two bounds, and for adaptive calibration the interval's shape. If
+events have times, it ends with their season (`cycle.py`).
 
-A group's block has three arrays. `states` is one record: the count of labels settled, the delay being seen, and the
+A group's block has four arrays. `states` is one record: the count of labels settled, the delay being seen, and the
 adaptive scale. `levels` has a record for each ε. `window` holds the latest absolute errors, and has no columns when
-calibration is adaptive.
+calibration is adaptive. `cycles` has one record once it is needed, and none before.
 
 With a window of n errors, the radius is the ⌊ε(n + 1)⌋-th largest, and unbounded if that rank is 0. If the
 new error and those n are exchangeable, it is as likely to take any rank among them, so it exceeds the radius
@@ -22,7 +23,7 @@ import math
 
 import numpy as np
 
-from streamcp.conformal import adaptive, score_row
+from streamcp.conformal import adaptive, cycle, score_row
 from streamcp.conformal.compiled import (
     DRAW_TIE,
     NO_ROOM,
@@ -49,16 +50,16 @@ STATE = np.dtype(
         *adaptive.SCALE.descr,
     ]
 )
-STATES, LEVELS, WINDOW = range(3)
+STATES, LEVELS, WINDOW, CYCLES = range(4)
 
 
-def ticket_size(levels: int, is_adaptive: bool) -> int:
-    return 1 + 2 * levels + (adaptive.shape_size(levels) if is_adaptive else 0)
+def ticket_size(levels: int, is_adaptive: bool, has_time: bool = False) -> int:
+    return 1 + 2 * levels + is_adaptive * (adaptive.shape_size(levels) + has_time * cycle.SEASON_SIZE)
 
 
 def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
     """A level that it was not issued at is unbounded, so its label teaches that level nothing."""
-    values = np.frombuffer(ticket)
+    values, season = np.split(np.frombuffer(ticket), [ticket_size(len(old), is_adaptive=True)])
     bounds, shape = values[1 : 1 + 2 * len(old)].reshape(-1, 2), values[1 + 2 * len(old) :]
     quantiles = shape[adaptive.QUANTILES :].reshape(len(old), -1)
     new_bounds, new_quantiles = (
@@ -68,17 +69,33 @@ def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
     for was, at in kept_levels(old, new):
         new_bounds[at], new_quantiles[at] = bounds[was], quantiles[was]
     return b"".join(
-        part.tobytes() for part in (values[:1], new_bounds, shape[: adaptive.QUANTILES], new_quantiles)
+        part.tobytes() for part in (values[:1], new_bounds, shape[: adaptive.QUANTILES], new_quantiles, season)
     )
 
 
 @inlined
-def _issue(states: Array, levels: Array, window: Array, point: float, ticket: Array) -> bool:
+def _season(ticket: Array, levels: int) -> Array:
+    return ticket[1 + adaptive.QUANTILES + 2 * (1 + adaptive.SPEEDS) * levels :]
+
+
+@kernel
+def _is_timed(season: Array) -> bool:
+    return len(season) > 0 and season[cycle.TIME] != 0
+
+
+@inlined
+def _issue(
+    states: Array, levels: Array, window: Array, cycles: Array, point: float, time: float, ticket: Array
+) -> bool:
     settled, count = states[0].settled, len(levels)
     ticket[0] = settled
     bounds = ticket[1 : 1 + 2 * count]
     if window.shape[1] == 0:
-        adaptive.issue(states, levels, settled, point, bounds, ticket[1 + 2 * count :])
+        season, shift, stretch = _season(ticket, count), 0.0, 1.0
+        if len(season):
+            cycle.issue(cycles, time, season)
+            shift, stretch = season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
+        adaptive.issue(states, levels, settled, point, shift, stretch, bounds, ticket[1 + 2 * count :])
     else:
         kept = min(settled, window.shape[1])
         for index in range(count):
@@ -98,21 +115,30 @@ def _issue(states: Array, levels: Array, window: Array, point: float, ticket: Ar
 
 @inlined
 def _settle(
-    states: Array, levels: Array, window: Array, ticket: Array, point: float, y: float, seq: int
+    states: Array, levels: Array, window: Array, cycles: Array, ticket: Array, point: float, y: float, seq: int
 ) -> tuple[int, float]:
     state, count, error = states[0], len(levels), y - point
     state.settled += 1
     late = max(0, state.settled - 1 - int(ticket[0]))
     state.delay, state.prompt_run = track_delay(state.delay, state.prompt_run, late, state.settled)
     mask, shape = 0, ticket[1 + 2 * count :]
+    season, left, stretch = _season(ticket, count), error, 1.0
+    is_timed = _is_timed(season)
+    if is_timed:
+        left, stretch = error - season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
     for index in range(count):
         lower, upper = ticket[1 + 2 * index], ticket[2 + 2 * index]
         missed = not lower <= y <= upper
         mask |= missed << index
         if window.shape[1] == 0 and upper < math.inf:
-            adaptive.learn_shape(levels, index, shape, state.settled, error, missed, state.delay)
+            adaptive.learn_shape(levels, index, shape, state.settled, left, stretch, missed, state.delay)
     if window.shape[1] == 0:
-        adaptive.learn_scale(states, shape, state.settled, point, error, state.delay)
+        scale = shape[adaptive.SLOW]
+        if is_timed and state.settled > cycle.FIRST_LABELS and scale > 0:
+            surprise, unit = left - scale * shape[adaptive.FORECAST], scale * stretch
+            cycle.learn_weights(cycles, season, surprise / unit, unit, state.fast / state.slow, state.delay)
+            cycle.learn_tables(cycles, season[cycle.TIME], error, surprise, max(state.fast, state.slow))
+        adaptive.learn_scale(states, shape, state.settled, point, left, stretch, error == 0, state.delay)
         return mask, math.nan
     tie_share = uniform(state.seed, seq, DRAW_TIE) if state.smoothed else 1.0
     rank = p_value(window, state.settled - 1, abs(error), tie_share)
@@ -121,11 +147,12 @@ def _settle(
 
 
 @inlined
-def _arrays(group: int) -> tuple[Array, Array, Array]:
+def _arrays(group: int) -> tuple[Array, Array, Array, Array]:
     return (
         vector(group, STATES, STATE),
         vector(group, LEVELS, adaptive.LEVEL),
         matrix(group, WINDOW, np.float64),
+        vector(group, CYCLES, cycle.CYCLE),
     )
 
 
@@ -144,23 +171,25 @@ def _write_levels(row: Array, ticket: Array, count: int, y: float, mask: int) ->
 
 
 @kernel
-def issue_into(group: int, point: float, ticket: Array) -> bool:
+def issue_into(group: int, point: float, time: float, ticket: Array) -> bool:
     """Fill the ticket, and return whether any level is still warming up."""
-    states, levels, window = _arrays(group)
-    return _issue(states, levels, window, point, ticket)
+    states, levels, window, cycles = _arrays(group)
+    return _issue(states, levels, window, cycles, point, time, ticket)
 
 
 @kernel
-def has_room(group: int, most_kept: int) -> bool:
-    states, _, window = _arrays(group)
+def has_room(group: int, most_kept: int, ticket: Array) -> bool:
+    states, levels, window, cycles = _arrays(group)
+    if _is_timed(_season(ticket, len(levels))):
+        return bool(len(cycles) or states[0].settled < cycle.FIRST_LABELS)
     return not (0 < window.shape[1] < most_kept and states[0].settled >= window.shape[1])
 
 
 @kernel
 def settle_into(group: int, ticket: Array, point: float, y: float, seq: int, row: Array) -> None:
     """Fill the score row. There must be room."""
-    states, levels, window = _arrays(group)
-    mask, rank = _settle(states, levels, window, ticket, point, y, seq)
+    states, levels, window, cycles = _arrays(group)
+    mask, rank = _settle(states, levels, window, cycles, ticket, point, y, seq)
     row[score_row.SEQ], row[score_row.LABEL], row[score_row.P_VALUE] = seq, y, rank
     row[score_row.ERROR] = row[score_row.SCORE] = abs(y - point)
     row[score_row.RESIDUAL], row[score_row.DELAY] = y - point, states[0].delay
@@ -170,8 +199,8 @@ def settle_into(group: int, ticket: Array, point: float, y: float, seq: int, row
 
 @Direct
 @kernel
-def issue(group: int, point: float, ticket: bytearray) -> bool:
-    return issue_into(group, point, np.frombuffer(ticket, np.float64))
+def issue(group: int, point: float, time: float, ticket: bytearray) -> bool:
+    return issue_into(group, point, time, np.frombuffer(ticket, np.float64))
 
 
 @Direct
@@ -180,19 +209,20 @@ def settle(
     group: int, most_kept: int, ticket: bytes, point: float, y: float, seq: int
 ) -> tuple[int, float, float]:
     """Return a bit for each level that missed, the p-value, and the delay being seen."""
-    if not has_room(group, most_kept):
+    values = np.frombuffer(ticket, np.float64)
+    if not has_room(group, most_kept, values):
         return NO_ROOM, 0.0, 0.0
-    states, levels, window = _arrays(group)
-    mask, rank = _settle(states, levels, window, np.frombuffer(ticket, np.float64), point, y, seq)
+    states, levels, window, cycles = _arrays(group)
+    mask, rank = _settle(states, levels, window, cycles, values, point, y, seq)
     return mask, rank, states[0].delay
 
 
 @kernel
 def run(
-    group: int, points: Array, labels: Array, tickets: Array, first_seq: int
+    group: int, points: Array, labels: Array, times: Array, tickets: Array, first_seq: int
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Issue and settle a whole stream. Each label comes `len(tickets) - 1` predictions late."""
-    states, levels, window = _arrays(group)
+    states, levels, window, cycles = _arrays(group)
     events, count, delay = len(points), len(levels), len(tickets) - 1
     bounds = np.empty((events, 2 * count))
     warming_up = np.empty(events, np.bool_)
@@ -201,14 +231,14 @@ def run(
     for step in range(events + delay):
         if step < events:
             ticket = tickets[step % len(tickets)]
-            warming_up[step] = _issue(states, levels, window, points[step], ticket)
+            warming_up[step] = _issue(states, levels, window, cycles, points[step], times[step], ticket)
             for column in range(2 * count):
                 bounds[step, column] = ticket[1 + column]
         if step >= delay:
             due = step - delay
             ticket = tickets[due % len(tickets)]
             mask, ranks[due] = _settle(
-                states, levels, window, ticket, points[due], labels[due], first_seq + due
+                states, levels, window, cycles, ticket, points[due], labels[due], first_seq + due
             )
             delays[due] = states[0].delay
             for index in range(count):

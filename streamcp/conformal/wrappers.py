@@ -82,16 +82,19 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         yield {"model": preprocessing.StandardScaler() | linear_model.LinearRegression()}
 
     def predict_region(
-        self, x: dict[Any, Any], *, category: Any = None, seq: int | None = None, **kwargs: Any
+        self, x: dict[Any, Any], *, category: Any = None, seq: int | None = None, time: Any = None, **kwargs: Any
     ) -> Prediction[Intervals]:
-        """Predict, and change nothing. `seq` numbers the event for its random draw."""
+        """Predict, and change nothing. `seq` numbers the event for its random draw.
+
+        With the event's `time`, a datetime or seconds since 1970, adaptive intervals follow daily and weekly cycles.
+        """
         x = checks.features(x)
         if category is None and self.mondrian is not None:
             category = x.get(self.mondrian)
         # A model may change what it is given. A call that spreads even an empty dict is slower than a plain one.
         point = self.model.predict_one(x.copy(), **kwargs) if kwargs else self.model.predict_one(x.copy())
         # Some river models answer None until they have learnt.
-        return self._calibrator._issue(0.0 if point is None else point, category, seq, x)
+        return self._calibrator._issue(0.0 if point is None else point, category, seq, x, time)
 
     def observe(self, prediction: Prediction[Intervals], y: float, **kwargs: Any) -> Outcome:
         """Score what was issued and learn from it. Call once for each prediction, in any order."""
@@ -103,9 +106,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
             self.model.learn_one((prediction.x or {}).copy(), y)
         return self._calibrator._settle(prediction, y)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
+    def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, time: Any = None, **kwargs: Any) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""
-        self.observe(self.predict_region(x, category=category), y, **kwargs)
+        self.observe(self.predict_region(x, category=category, time=time), y, **kwargs)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False, **kwargs: Any) -> Any:
         prediction = self.predict_region(x, **kwargs)

@@ -239,7 +239,8 @@ class Scorer:
             )
             tape.steps += pack_step(flags, 0, 0, seq, 0.0, 0.0)
         else:
-            tape.steps += pack_step(flags, groups[category], 0, seq, point, 0.0)
+            time = reading.time.timestamp() if reading.time else 0.0
+            tape.steps += pack_step(flags, groups[category], 0, seq, point, time)
         if flags:
             tape.steps += detector.wiring + inputs.numbers
             if inputs.texts:
@@ -340,7 +341,7 @@ class Scorer:
             tape.steps += pack_step(SETTLE, 0, watch, seq, 0.0, 0.0) + row
         elif number is None:
             tape.steps += pack_step(SETTLE | OWN_TICKET, groups[category], watch, seq, prediction.point, y)
-            tape.steps += prediction.ticket
+            tape.steps += prediction.ticket.ljust(8 * tape.ticket_width, b"\0")  # format 1's have no season
         else:
             tape.steps += pack_step(
                 SETTLE | number << FLAG_BITS, groups[category], watch, seq, prediction.point, y
@@ -353,7 +354,7 @@ class Scorer:
                 self._decide(time)
 
     def attend(self, stop: int, monitor: KeyMonitor, seq: int, category: Any) -> list[Alert]:
-        if stop == step.WINDOW_FULL and self.predictor.groups is not None:
+        if stop == step.GROUP_FULL and self.predictor.groups is not None:
             self.predictor.groups.make_room(category)
             return []
         return monitor.attend(stop, seq, category)

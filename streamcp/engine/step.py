@@ -4,7 +4,8 @@ A step is six words of eight bytes, and then whatever its flags call for:
 
     flags   group   target   seq   point   y
 
-    ISSUE                  a prediction is made. With a `group`, its intervals go in the next free ticket
+    ISSUE                  a prediction is made. With a `group`, its intervals go in the next free ticket.
+                           In the place of `y` is the time, or 0
       INPUTS               then come an input detector's `wiring`, and the values
     SETTLE                 an outcome is scored, in the next free score row. `target` is its monitor, or 0 for none
       no `group`           then comes the score row, as a predictor in Python made it
@@ -29,7 +30,7 @@ FLAG_BITS = 3
 FLAGS, GROUP, TARGET, SEQ, POINT, Y, WORDS = range(7)
 pack_step = struct.Struct("4q2d").pack
 WORD, ISSUED, SETTLED = range(3)  # of `progress`
-DONE, INPUT_NEWS, OUTCOME_NEWS, SAMPLE_FULL, INPUTS_FULL, WINDOW_FULL, HISTORY_FULL = range(7)
+DONE, INPUT_NEWS, OUTCOME_NEWS, SAMPLE_FULL, INPUTS_FULL, GROUP_FULL, HISTORY_FULL = range(7)
 
 
 @inlined
@@ -46,7 +47,7 @@ def _issue(words: Array, numbers: Array, progress: Array, stride: int, tickets: 
         news = input_bets.take(detector, rows, stride)
         end += 3 + 2 * count
     if words[at + GROUP]:
-        intervals.issue_into(words[at + GROUP], numbers[at + POINT], tickets[progress[ISSUED]])
+        intervals.issue_into(words[at + GROUP], numbers[at + POINT], numbers[at + Y], tickets[progress[ISSUED]])
     progress[WORD] = end
     progress[ISSUED] += 1
     return INPUT_NEWS if news else DONE
@@ -58,12 +59,12 @@ def _settle(
 ) -> int:
     at = progress[WORD]
     flags, group, watch, end = words[at + FLAGS], words[at + GROUP], words[at + TARGET], at + WORDS
-    if group and not intervals.has_room(group, most_kept):
-        return WINDOW_FULL
     if watch and not outcome_bets.has_room(watch):
         return HISTORY_FULL
     if group:
         ticket = numbers[end : end + tickets.shape[1]] if flags & OWN_TICKET else tickets[flags >> FLAG_BITS]
+        if not intervals.has_room(group, most_kept, ticket):
+            return GROUP_FULL
         intervals.settle_into(group, ticket, numbers[at + POINT], numbers[at + Y], words[at + SEQ], row)
         end += len(ticket) if flags & OWN_TICKET else 0
     else:

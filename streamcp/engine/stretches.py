@@ -107,6 +107,8 @@ class Stretches:
         words[:, step.SEQ] = words[:, settle + step.SEQ] = seqs
         floats[:, step.POINT] = floats[:, settle + step.POINT] = points
         floats[:, settle - self._values.shape[1] : settle] = self._values[span]
+        if times := self._rows.times[span]:
+            floats[:, step.Y] = [time.timestamp() if time else 0.0 for time in times]
         floats[:, settle + step.Y] = self._labels[span]
         words[:, settle + step.FLAGS] |= len(tape.issues) // NOTES + np.arange(len(seqs)) << step.FLAG_BITS
         tape.steps += words.tobytes()

@@ -86,7 +86,8 @@ class Holder(Protocol):
 class Tape:
     def __init__(self, settings: Settings) -> None:
         self.epsilons = settings.conformal.levels
-        self._ticket_width = ticket_size(len(self.epsilons), settings.conformal.calibration == "adaptive")
+        is_adaptive = settings.conformal.calibration == "adaptive"
+        self.ticket_width = ticket_size(len(self.epsilons), is_adaptive, has_time=bool(settings.fields.time))
         self._row_width = score_row.row_width(len(self.epsilons))
         self.tune(settings)
         self._blank()
@@ -121,16 +122,16 @@ class Tape:
 
     def ticket(self, number: int) -> bytes:
         """Once the tape has run."""
-        size = 8 * self._ticket_width
+        size = 8 * self.ticket_width
         return bytes(self._tickets[size * number : size * (number + 1)])
 
     def run(self) -> None:
         if not self.steps:
             return
         tickets, rows, progress = self._tickets, self.results.score_rows, memoryview(self._position).cast("q")
-        tickets += bytes(8 * self._ticket_width * (len(self.issues) // NOTES) - len(tickets))
+        tickets += bytes(8 * self.ticket_width * (len(self.issues) // NOTES) - len(tickets))
         rows += bytes(8 * self._row_width * (len(self.settles) // NOTES) - len(rows))
-        tables = (tickets, self._ticket_width, rows, self._row_width)
+        tables = (tickets, self.ticket_width, rows, self._row_width)
         while stop := step.run.call(self.steps, self._position, self._tuning, self._most_kept, *tables):
             is_issue = stop in (step.INPUT_NEWS, step.SAMPLE_FULL, step.INPUTS_FULL)
             done = progress[step.ISSUED if is_issue else step.SETTLED]
@@ -167,7 +168,7 @@ class Tape:
     def _intervals(self, *columns: list[Any]) -> list[Any]:
         values, levels, unbounded = memoryview(self._tickets).cast("d"), [], {}
         for at, epsilon in enumerate(self.epsilons):
-            lower, upper = (values[end + 2 * at :: self._ticket_width].tolist() for end in (1, 2))
+            lower, upper = (values[end + 2 * at :: self.ticket_width].tolist() for end in (1, 2))
             unbounded[epsilon] = list(map(eq, upper, repeat(math.inf)))
             ends = zip(zip(lower, upper, strict=True), strict=True)
             levels.append(map(Intervals, repeat(epsilon), ends, unbounded[epsilon]))

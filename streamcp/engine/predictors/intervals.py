@@ -26,7 +26,7 @@ class Groups(dict[Any, int]):
         return self.setdefault(category, self._calibrator._group_with_room(category, 0).handle)
 
     def make_room(self, category: Any) -> None:
-        self._calibrator._group_with_room(category, 1)
+        self._calibrator._group_with_room(category, 1, has_times=True)
 
 
 class IntervalPredictor(Calibrated):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal import adaptive
+from streamcp.conformal import adaptive, cycle
 from streamcp.conformal.compiled import pack, unpack
 from streamcp.engine.feature_types import AGREES
 from streamcp.engine.labels.clock import LONGEST_RUN
@@ -30,10 +30,11 @@ def _from_format_1(name: str, part: Any) -> Any:
         return [[], *part[1:]]
     if (
         name == "calibrator" and len(part) == 2
-    ):  # that of intervals, whose levels now say when they were added
+    ):  # that of intervals, whose levels have more fields, and which has yet to learn a cycle
+        no_cycle = pack(np.zeros(0, cycle.CYCLE))
         return [
             part[0],
-            [[category, states, _levels(levels), window] for category, states, levels, window in part[1]],
+            [[category, states, _levels(levels), window, no_cycle] for category, states, levels, window in part[1]],
         ]
     if name in ("recent", "recent/older"):  # the by-id stage's values are lists, and stay as they are
         return {id: label if type(label) is list else [label, None] for id, label in part.items()}
