@@ -15,7 +15,7 @@ from benchmarks.regions import UNSCORED, adaptive, coverage, judge, predict, rol
 from benchmarks.streams import HELD_OUT, PRICE_MOVES, STREAMS, require_files
 from streamcp import ClassificationCalibrator
 from streamcp.conformal.compiled import Array
-from streamcp.engine.predictors.linear import LinearClassifier
+from streamcp.engine.models.linear import LinearClassifier
 from streamcp.features import Features
 
 EPSILONS, DELAYS = (0.1, 0.01), (0, 100)
@@ -89,10 +89,10 @@ def class_probabilities(delay: int) -> tuple[Array, Array]:
     features = [Features.of({name: float(row[name]) for name in PRICE_MOVES.features}) for row in rows]
     labels = [row[PRICE_MOVES.target] for row in rows]
     for at, x in enumerate(features):
-        probabilities = model.predict(x)
+        probabilities = model.predict(x, at)[0]
         table.append([probabilities.get(name, 0.0) for name in CLASSES])
         if at >= delay:
-            model.learn(features[at - delay], labels[at - delay])
+            model.learn(features[at - delay], labels[at - delay], None)
     return np.array(table), np.array([CLASSES.index(label) for label in labels])
 
 

@@ -1,7 +1,7 @@
 """Adaptive intervals against river's rolling quantiles, around the same predictions."""
 
 import sys
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 import numpy as np
 from river import stats
@@ -9,26 +9,28 @@ from river import stats
 from benchmarks.streams import HELD_OUT, STREAMS, Stream, require_files
 from streamcp import RegressionCalibrator
 from streamcp.conformal.compiled import Array
-from streamcp.engine.predictors.linear import LinearRegressor
+from streamcp.engine.models.linear import LinearRegressor
 from streamcp.features import Features
 
 EPSILON = 0.1
 UNSCORED = 300
-TARGETS = {0: 0.78, 100: 0.90}  # by label delay: the most that our score may be, as a share of river's
+# By label delay: the most that our score may be, as a share of river's, with times and without.
+TARGETS = {0: (0.65, 0.78), 100: (0.73, 0.90)}
+WORST_LATE = 0.83
 
 
 def predict(stream: Stream, delay: int) -> tuple[Array, Array]:
     """The model learns each label as late as the calibrators do."""
     model, examples, points = LinearRegressor(), [(Features.of(x), y) for x, y in stream.examples()], []
     for at, (x, _) in enumerate(examples):
-        points.append(model.predict(x))
+        points.append(model.predict(x, at)[0])
         if at >= delay:
-            model.learn(*examples[at - delay])
+            model.learn(*examples[at - delay], None)
     return np.array(points), np.array([y for _, y in examples])
 
 
-def adaptive(points: Array, labels: Array, delay: int, epsilon: float = EPSILON) -> Array:
-    batch = RegressionCalibrator(epsilon).run(points, labels, delay=delay)
+def adaptive(points: Array, labels: Array, delay: int, epsilon: float = EPSILON, times=None) -> Array:
+    batch = RegressionCalibrator(epsilon).run(points, labels, delay=delay, times=times)
     return np.column_stack([np.asarray(batch.lower), np.asarray(batch.upper)])
 
 
@@ -58,30 +60,43 @@ def judge(
     return *coverage(outside == 0), float(np.mean(upper - lower + 2 / epsilon * outside))
 
 
+def verdict(value: float, bound: str, is_met: bool) -> str:
+    return f"**{value:.3f}** ({bound}: {'met' if is_met else 'MISSED'})"
+
+
 def main() -> int:
     require_files()
-    print("| Stream | Labels late by | Coverage (river) | Worst 500 (river) | Score ÷ river's |")
-    print("|---|---|---|---|---|")
-    failed = False
-    for delay, target in TARGETS.items():
-        ratios = []
+    lines = [
+        "| Stream | Late by | Coverage | Worst 500 (river) | Score ÷ river's | The same, without times |"
+    ]
+    lines.append("|---|---|---|---|---|---|")
+    for delay, targets in TARGETS.items():
+        worsts, ratios = [], []
         for stream in (*STREAMS, *HELD_OUT):
             points, labels = predict(stream, delay)
-            ours = judge(adaptive(points, labels, delay), labels)
-            rivers = judge(rolling_quantiles(points, labels, delay), labels)
-            ratios.append(ours[2] / rivers[2])
-            print(
-                f"| {stream.name} | {delay} | {ours[0]:.3f} ({rivers[0]:.3f}) "
-                f"| {ours[1]:.3f} ({rivers[1]:.3f}) | {ratios[-1]:.3f} |"
+            ours, untimed = (
+                judge(adaptive(points, labels, delay, times=t), labels) for t in (stream.times(), None)
             )
-        mean = geometric_mean(ratios[: len(STREAMS)])
-        failed |= not mean <= target
-        verdict = "met" if mean <= target else "MISSED"
-        print(
-            f"| **geometric mean, first six** | {delay} | | | **{mean:.3f}** (at most {target}: {verdict}) |"
+            rivers = judge(rolling_quantiles(points, labels, delay), labels)
+            worsts.append(ours[1])
+            ratios.append((ours[2] / rivers[2], untimed[2] / rivers[2]))
+            cells = (
+                f"{ours[0]:.3f} | {ours[1]:.3f} ({rivers[1]:.3f}) | {ratios[-1][0]:.3f} | {ratios[-1][1]:.3f}"
+            )
+            lines.append(f"| {stream.name} | {delay} | {cells} |")
+        worst, means = (
+            fmean(worsts[: len(STREAMS)]),
+            map(geometric_mean, zip(*ratios[: len(STREAMS)], strict=True)),
         )
-        print(f"| **geometric mean, all** | {delay} | | | **{geometric_mean(ratios):.3f}** |")
-    return int(failed)
+        totals = [
+            verdict(worst, f"at least {WORST_LATE}", worst >= WORST_LATE) if delay else f"**{worst:.3f}**"
+        ]
+        totals += [
+            verdict(mean, f"at most {most}", mean <= most) for mean, most in zip(means, targets, strict=True)
+        ]
+        lines.append(f"| **mean, first six** | {delay} | | {' | '.join(totals)} |")
+    print(table := "\n".join(lines))
+    return int("MISSED" in table)
 
 
 if __name__ == "__main__":

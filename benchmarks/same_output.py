@@ -99,10 +99,22 @@ def commands():
         ).split()
 
 
-def replay_all(code, folder, out):
+def replay_all(code, folder, out, every):
+    """With the source in the folder `code`. Each command's results go in a folder of `out`, under its number."""
     env = os.environ | {"PYTHONPATH": str(code)}
-    given = json.dumps(list(commands()))
-    subprocess.run([sys.executable, "-c", RUN, out], input=given, text=True, cwd=folder, env=env, check=True)
+    subprocess.run(
+        [sys.executable, "-c", RUN, out], input=json.dumps(every), text=True, cwd=folder, env=env, check=True
+    )
+
+
+def replay_at(commit, folder, out, every):
+    """With that commit's source, unless `out` is there from an earlier run."""
+    if not out.exists():
+        with tempfile.TemporaryDirectory(dir=folder) as code:
+            subprocess.run(["git", "clone", "-q", ROOT, code], check=True)
+            subprocess.run(["git", "checkout", "-q", commit], cwd=code, check=True)
+            replay_all(code, folder, Path(code, "results"), every)
+            Path(code, "results").rename(out)
 
 
 def main() -> int:
@@ -115,16 +127,12 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         commit = subprocess.check_output(["git", "rev-parse", options.commit], cwd=ROOT, text=True).strip()
-        before, after, code = folder / commit, Path(scratch, "now"), Path(scratch, "code")
+        before, after = folder / commit, Path(scratch, "now")
         folder.mkdir(exist_ok=True)
         write_logs(folder)
-        if not before.exists():
-            subprocess.run(["git", "clone", "-q", ROOT, code], check=True)
-            subprocess.run(["git", "checkout", "-q", commit], cwd=code, check=True)
-            replay_all(code, folder, code / "results")
-            (code / "results").rename(before)
-        replay_all(ROOT, folder, after)
         every, differing = list(commands()), 0
+        replay_at(commit, folder, before, every)
+        replay_all(ROOT, folder, after, every)
         for path in sorted(before.glob("*/*.json*")):
             if path.read_bytes() != (after / path.relative_to(before)).read_bytes():
                 differing += 1

@@ -13,9 +13,10 @@ NUMBERS = ["fields.target=y", "fields.ignore=['class']"]
 CLASSES = ["fields.target=class", "fields.ignore=['y']", "model.task=classification"]
 WINDOW = "conformal.calibration=window"
 PIPELINES = [
-    *([*NUMBERS, f"model.kind={kind}"] for kind in ("linear", "tree", "ridge", "knn", "gaussian")),
-    *([*CLASSES, f"model.kind={kind}"] for kind in ("linear", "tree", "knn")),
+    *([*NUMBERS, f"model.kind={kind}"] for kind in ("auto", "linear", "tree", "ridge", "knn", "gaussian")),
+    *([*CLASSES, f"model.kind={kind}"] for kind in ("auto", "linear", "tree", "knn")),
     [*NUMBERS, WINDOW],
+    ["fields.target=y", "fields.features=['x']"],
     [*NUMBERS, "fields.prediction=x", "conformal.mondrian=site"],
     [*CLASSES, WINDOW, "conformal.mondrian=label", "conformal.score=adaptive_set"],
     [*CLASSES, "conformal.score=log", "costs.false_positive=1", "costs.false_negative=9"],

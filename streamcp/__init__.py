@@ -3,6 +3,7 @@
 TYPE_CHECKING = False  # importing `typing` would slow `streamcp --help`
 if TYPE_CHECKING:
     from streamcp.conformal import (
+        AnomalyCalibrator,
         ClassificationCalibrator,
         ConformalClassifier,
         ConformalRegressor,
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __version__ = "1.1.0.dev0"
 __all__ = [
     "Alert",
+    "AnomalyCalibrator",
     "ClassificationCalibrator",
     "ConformalClassifier",
     "ConformalRegressor",

@@ -18,6 +18,11 @@ from streamcp.summary.verdict import FAILING, HEADLINES
 from streamcp.text import printable
 
 MOST_KEYS, MOST_NAMES = 10, 30
+_HEADINGS = {
+    "regression": ("promised error", "observed error", "mean width", "interval score"),
+    "classification": ("promised error", "observed error", "mean set size"),
+    "anomaly": ("promised false alarms", "flagged"),
+}
 _STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
 _VERDICT_STYLES = {"kept": "bold green", "broken": "bold red"}
 
@@ -45,7 +50,11 @@ def _refusals(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
     yield from summary.misfits()
     rejections, first = summary.rejections, summary.first_rejections
     # A row with a late label can be rejected twice, so rejections alone may overstate the loss.
-    if summary.losses.total() > summary.records / 2 >= figures["labelled"]:
+    if (
+        summary.losses.total()
+        > summary.records / 2
+        >= figures["scored" if summary.settings.flags_anomalies else "labelled"]
+    ):
         reason, count = rejections.most_common(1)[0]
         most = f"most of the {summary.records:,} records were rejected"
         yield f"{most}, {count:,} of them as {reason}: {first[reason].message}"
@@ -66,7 +75,7 @@ def _show(summary: Summary, figures: dict[str, Any], out: Path) -> None:
     for warning in figures["warnings"]:
         say(f"Warning: {warning}.", "yellow")
     if figures["scored"]:
-        console.print("", _table(figures, summary.settings.classifies, console.encoding), "")
+        console.print("", _table(figures, summary.settings.model.task, console.encoding), "")
     if len(figures["keys"]) > MOST_KEYS:
         say(f"summary.json has all {len(figures['keys']):,} keys.")
     for note in (*_two_classes(figures["binary"]), *notes(summary, figures)):
@@ -93,18 +102,21 @@ def _fields(fields: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  {group}: {', '.join(names[:MOST_NAMES])}{more}"
 
 
-def _table(figures: dict[str, Any], classifies: bool, encoding: str) -> Table:
+def _table(figures: dict[str, Any], task: str, encoding: str) -> Table:
     keys = sorted(figures["keys"], key=lambda key: -key["scored"])[:MOST_KEYS]
     table = Table(*["key"] * bool(keys), box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
-    sizes = ["mean set size"] if classifies else ["mean width", "interval score"]
-    for heading in ("scored", "promised error", "observed error", *sizes):
+    for heading in ("scored", *_HEADINGS[task]):
         table.add_column(heading, justify="right")
     parts: list[dict[str, Any]] = [figures | {"key": "(all)"}, *keys]
     for part in parts:
         name = printable(part["key"] or "(none)").encode(encoding, "replace").decode(encoding)
         for level in (level for level in part["levels"] if level["scored"]):
             rates = f"{100 * level['epsilon']:g}%", f"{level['error_rate']:.2%}"
-            sizes = [_number(level[size]) for size in ("mean_size", "interval_score") if size in level]
+            sizes = [
+                _number(level[size])
+                for size in ("mean_size", "interval_score")
+                if size in level and task != "anomaly"
+            ]
             table.add_row(*[name] * bool(keys), f"{level['scored']:,}", *rates, *sizes)
     return table
 

@@ -25,11 +25,11 @@ _FIELD = {"metavar": "FIELD"}
 _FIELDS = {"metavar": "A,B", "type": _names, "action": "extend"}
 _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
     ("--target", "fields.target", "the field to predict", _FIELD),
-    ("--task", "model.task", "default: regression", {"choices": ["regression", "classification"]}),
+    ("--task", "model.task", "default: regression", {"choices": ["regression", "classification", "anomaly"]}),
     (
         "--model",
         "model.kind",
-        "linear (the default), tree, ridge, knn, gaussian, or module:factory",
+        "auto (the default), linear, tree, ridge, knn, gaussian, or module:factory",
         {"metavar": "KIND"},
     ),
     (

@@ -23,7 +23,8 @@ level also keeps its recent `excess` of misses, which widens regions at once and
 The regressions only make intervals narrow. The error rate rests on θ alone, under the conditions in
 `tracker.py`. docs/methods.md gives the formulas.
 
-docs/benchmarks.md says which streams the constants were chosen on. Each rate trades following a change against following noise.
+docs/benchmarks.md says which streams the constants were chosen on. Each rate trades following a change against
+following noise.
 """
 
 import math
@@ -71,7 +72,10 @@ RIDGE_PER_DELAY = 2.0  # late labels overlap, so each says less
 
 # The moving means.
 FAST_RATE, FAST_DELAY = 0.3, 30.0  # sees a burst within a few labels, but remembers at least delay/30
-BURST, FALL_RATE = 2.0, 0.8  # above this many scales `fast` falls at this rate, so a fault's end shows at once
+BURST, FALL_RATE = (
+    2.0,
+    0.8,
+)  # above this many scales `fast` falls at this rate, so a fault's end shows at once
 SLOW_RATE = 0.01  # the unit of everything else, so it must be steadier. It remembers about the delay
 LATE_HASTE = 0.5  # with late labels it is this much quicker, as the regressions are slower
 CALM_RANGE = 2  # `calm` stays within this factor of `slow`, or it would lag far behind a real change
@@ -160,7 +164,14 @@ def _terms(shape: Array, at: int) -> tuple[float, ...]:
 
 @inlined
 def issue(
-    scales: Array, levels: Array, settled: int, point: float, shift: float, stretch: float, bounds: Array, shape: Array
+    scales: Array,
+    levels: Array,
+    settled: int,
+    point: float,
+    shift: float,
+    stretch: float,
+    bounds: Array,
+    shape: Array,
 ) -> None:
     scale = scales[0]
     move = _ratio(point - scale.last_point, scale.mean_move)
@@ -210,7 +221,14 @@ def issue(
 
 @inlined
 def learn_shape(
-    levels: Array, index: int, shape: Array, settled: int, error: float, stretch: float, missed: bool, delay: float
+    levels: Array,
+    index: int,
+    shape: Array,
+    settled: int,
+    error: float,
+    stretch: float,
+    missed: bool,
+    delay: float,
 ) -> None:
     level = levels[index]
     level.theta = track_error_rate(level.theta, missed, level.epsilon, TRACKER_DELAY * delay)
@@ -265,7 +283,16 @@ def _learn_forecast(scales: Array, shape: Array, settled: int, error: float, del
 
 
 @inlined
-def learn_scale(scales: Array, shape: Array, settled: int, point: float, error: float, stretch: float, is_exact: bool, delay: float) -> None:
+def learn_scale(
+    scales: Array,
+    shape: Array,
+    settled: int,
+    point: float,
+    error: float,
+    stretch: float,
+    is_exact: bool,
+    delay: float,
+) -> None:
     scale = scales[0]
     if shape[SLOW] > 0:
         _learn_forecast(scales, shape, settled, error, delay)

@@ -236,7 +236,12 @@ class ClassificationCalibrator(Calibrator):
         )
 
     def _issue(
-        self, probabilities: Mapping[Any, float], category: Any, seq: int | None, x: dict[Any, Any] | None
+        self,
+        probabilities: Mapping[Any, float],
+        category: Any,
+        seq: int | None,
+        x: dict[Any, Any] | None,
+        memo: bytes = b"",
     ) -> Prediction[LabelSet]:
         candidates, offered = self._candidates, tuple(probabilities)
         offered += tuple(map(type, offered))  # True equals 1, and is another name
@@ -268,6 +273,7 @@ class ClassificationCalibrator(Calibrator):
             classes,
             p_values.unpack_from(ticket),
             chances,
+            memo,
         )
 
     def _check(self, prediction: Prediction[LabelSet], y: Any) -> None:

@@ -175,7 +175,7 @@ _carray: Any = numba.carray  # type: ignore[attr-defined]
 
 
 @kernel
-def _place(handle: int, index: int) -> tuple[int, int, int, int]:
+def _place(handle: int, index: Any) -> tuple[int, int, int, int]:
     start = _carray(_pointer(handle), 1, np.int64)[0]
     place = _carray(_pointer(start), 4 * index + 4, np.int64)
     return start + place[4 * index], place[4 * index + 1], place[4 * index + 2], place[4 * index + 3]
@@ -183,19 +183,19 @@ def _place(handle: int, index: int) -> tuple[int, int, int, int]:
 
 @inlined
 def vector(handle: int, index: int, dtype: Any) -> Array:
-    address, length, _, _ = _place(handle, index)
+    address, length, _, _ = _place(handle, np.int64(index))
     return _carray(_pointer(address), length, dtype)  # type: ignore[no-any-return]
 
 
 @inlined
 def matrix(handle: int, index: int, dtype: Any) -> Array:
-    address, rows, columns, _ = _place(handle, index)
+    address, rows, columns, _ = _place(handle, np.int64(index))
     return _carray(_pointer(address), (rows, columns), dtype)  # type: ignore[no-any-return]
 
 
 @inlined
 def cube(handle: int, index: int, dtype: Any) -> Array:
-    address, layers, rows, columns = _place(handle, index)
+    address, layers, rows, columns = _place(handle, np.int64(index))
     return _carray(_pointer(address), (layers, rows, columns), dtype)  # type: ignore[no-any-return]
 
 
@@ -244,8 +244,8 @@ def unpack(packed: list[Any], dtype: Any) -> Array:
     return np.frombuffer(data, dtype).reshape(shape).copy()
 
 
-def grown(array: Array, *shape: int) -> Array:
-    """A copy, padded with zeros to the given shape."""
-    larger = np.zeros(shape, array.dtype)
+def grown(array: Array, *shape: int, fill: float = 0.0) -> Array:
+    """A copy, padded to the given shape."""
+    larger = np.full(shape, fill, array.dtype) if fill else np.zeros(shape, array.dtype)
     larger[tuple(slice(size) for size in array.shape)] = array
     return larger

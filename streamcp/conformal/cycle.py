@@ -25,16 +25,26 @@ TABLES, SPREADS = 3, 2  # the last table has too few labels in a slot to say any
 BY_KIND_OF_DAY, BY_WEEK, SLOTS = 48, 144, 312  # where the second and third tables start, and the end
 FIRST_LABELS = 50  # a key has no tables until then, which keeps a young one small
 
-KEPT_SHARES = (0.94, 0.88, 0.8)  # of a slot's weight at each visit: rarer visits must forget faster
+KEPT_SHARES = (0.92, 0.85, 0.8)  # of a slot's weight at each visit: rarer visits must forget faster
 MEAN_PRIOR, SIZE_PRIOR = 1.0, 12.0  # labels: sizes are the noisier, having heavy tails
-LEVEL_RATE, MOST_LEVEL_RATE = 0.3, 0.05  # for each day, and for each label: slow enough to leave the cycle alone
+LEVEL_RATE, MOST_LEVEL_RATE = (
+    0.3,
+    0.05,
+)  # for each day, and for each label: slow enough to leave the cycle alone
 GAP_RATE, SPREAD_RATE = 0.02, 0.01
 OUTLIER, SIZE_LIMIT = 8.0, 4.0  # in usual sizes: the most that one label counts for
+DWARFED, DWARFED_RUN = (
+    4.0,
+    12,
+)  # errors so much smaller than so many shifts show new units, and empty the tables
 
 FORGETTING, FORGETTING_DELAY = 0.06, 20.0  # the shift's weights remember 17·(20 + delay) labels
 RIDGE, RIDGE_PER_DELAY = 30.0, 2.0  # holds them near 0 until the labels show a pattern
 STRETCH_STEP, STEP_DELAY = 0.007, 5.0  # for the stretch's weights, and the delay that divides it by √2
-MOST_WEIGHT, MOST_LOG_STRETCH = 1.5, 1.5
+MOST_WEIGHT, MOST_LOG_STRETCH = (
+    2.5,
+    1.5,
+)  # a weight above 1 undoes shrinkage that the cycle turns out not to need
 
 TIME, SHIFT, LOG_STRETCH, OFFSETS = range(4)
 LOG_SIZES = OFFSETS + TABLES
@@ -43,6 +53,7 @@ SEASON_SIZE = LOG_SIZES + SPREADS
 CYCLE = np.dtype(
     [
         ("count", "i8"),
+        ("dwarfed", "i8"),  # errors in a row that their shifts dwarfed
         ("last_time", "f8"),
         ("gap", "f8"),  # the mean time between labels, counting at most a day
         ("level", "f8"),  # the mean error over some days
@@ -68,7 +79,11 @@ def _clip(value: float, limit: float) -> float:
 def _slots(time: float) -> tuple[int, int, int]:
     half_hour = min(int(time % DAY / HALF_HOUR), 47)
     weekday = int((time // DAY + 3) % 7)  # 1970 began on a Thursday
-    return half_hour, BY_KIND_OF_DAY + 48 * (weekday >= 5) + half_hour, BY_WEEK + 24 * weekday + half_hour // 2
+    return (
+        half_hour,
+        BY_KIND_OF_DAY + 48 * (weekday >= 5) + half_hour,
+        BY_WEEK + 24 * weekday + half_hour // 2,
+    )
 
 
 @inlined
@@ -120,9 +135,14 @@ def learn_weights(
 
 
 @inlined
-def learn_tables(cycles: Array, time: float, error: float, surprise: float, scale: float) -> None:
+def learn_tables(cycles: Array, season: Array, error: float, surprise: float, scale: float) -> None:
     """Both errors are in the label's units, and `scale` is the size that was expected of them."""
-    cycle = cycles[0]
+    cycle, time = cycles[0], season[TIME]
+    cycle.dwarfed = cycle.dwarfed + 1 if DWARFED * abs(error) < abs(season[SHIFT]) else 0
+    if cycle.dwarfed == DWARFED_RUN:
+        cycle.count = cycle.level = cycle.spread = 0
+        for slot in range(SLOTS):
+            cycle.means[slot] = cycle.weights[slot] = 0
     cycle.count += 1
     if cycle.count > 1:
         gap = min(abs(time - cycle.last_time), DAY)
@@ -139,9 +159,7 @@ def learn_tables(cycles: Array, time: float, error: float, surprise: float, scal
             cycle.days[slot] = day
             cycle.weights[slot] *= KEPT_SHARES[table]
         cycle.weights[slot] += 1
-        # A mean from before the errors shrank is pulled in at once, or it would take months to fade.
-        mean = _clip(cycle.means[slot], reach)
-        cycle.means[slot] = mean + _clip(error - cycle.level - mean, reach) / cycle.weights[slot]
+        cycle.means[slot] += _clip(error - cycle.level - cycle.means[slot], reach) / cycle.weights[slot]
         cycle.sizes[slot] += (size - cycle.sizes[slot]) / cycle.weights[slot]
     deviation = _clip(error - cycle.level, reach)
     cycle.level += rate * deviation

@@ -69,7 +69,8 @@ def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
     for was, at in kept_levels(old, new):
         new_bounds[at], new_quantiles[at] = bounds[was], quantiles[was]
     return b"".join(
-        part.tobytes() for part in (values[:1], new_bounds, shape[: adaptive.QUANTILES], new_quantiles, season)
+        part.tobytes()
+        for part in (values[:1], new_bounds, shape[: adaptive.QUANTILES], new_quantiles, season)
     )
 
 
@@ -115,7 +116,14 @@ def _issue(
 
 @inlined
 def _settle(
-    states: Array, levels: Array, window: Array, cycles: Array, ticket: Array, point: float, y: float, seq: int
+    states: Array,
+    levels: Array,
+    window: Array,
+    cycles: Array,
+    ticket: Array,
+    point: float,
+    y: float,
+    seq: int,
 ) -> tuple[int, float]:
     state, count, error = states[0], len(levels), y - point
     state.settled += 1
@@ -137,7 +145,7 @@ def _settle(
         if is_timed and state.settled > cycle.FIRST_LABELS and scale > 0:
             surprise, unit = left - scale * shape[adaptive.FORECAST], scale * stretch
             cycle.learn_weights(cycles, season, surprise / unit, unit, state.fast / state.slow, state.delay)
-            cycle.learn_tables(cycles, season[cycle.TIME], error, surprise, max(state.fast, state.slow))
+            cycle.learn_tables(cycles, season, error, surprise, max(state.fast, state.slow))
         adaptive.learn_scale(states, shape, state.settled, point, left, stretch, error == 0, state.delay)
         return mask, math.nan
     tie_share = uniform(state.seed, seq, DRAW_TIE) if state.smoothed else 1.0

@@ -34,6 +34,8 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     classes: tuple[Any, ...] = ()
     class_p_values: tuple[float, ...] = ()
     class_probabilities: tuple[float, ...] = ()
+    memo: bytes = b""
+    """What a built-in model wants back with the label. Opaque."""
 
     def __repr__(self) -> str:
         shown = f"point={self.point!r}, regions={self.regions}, warming_up={self.warming_up}, seq={self.seq}"

@@ -108,7 +108,9 @@ class RegressionCalibrator(Calibrator):
             prediction,
         )
 
-    def run(self, predictions: ArrayLike, labels: ArrayLike, *, delay: int = 0, times: ArrayLike | None = None) -> Batch:
+    def run(
+        self, predictions: ArrayLike, labels: ArrayLike, *, delay: int = 0, times: ArrayLike | None = None
+    ) -> Batch:
         """Predict and observe a stream in order, with each label `delay` predictions late.
 
         The numbers equal those of single calls. All labels have been observed on return.
@@ -142,7 +144,9 @@ class RegressionCalibrator(Calibrator):
             category = checks.category(category)
         group = self._groups.get(category) or self._new_group()
         written = bytearray(self._ticket_bytes[time is not None])
-        warming_up = intervals.issue.call(group.handle, point, 0.0 if time is None else checks.time(time), written)
+        warming_up = intervals.issue.call(
+            group.handle, point, 0.0 if time is None else checks.time(time), written
+        )
         ticket, seq = bytes(written), self.labels_seen if seq is None else seq
         return Prediction(point, self._regions_in(ticket), warming_up, seq, category, ticket, x)
 

@@ -82,7 +82,13 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         yield {"model": preprocessing.StandardScaler() | linear_model.LinearRegression()}
 
     def predict_region(
-        self, x: dict[Any, Any], *, category: Any = None, seq: int | None = None, time: Any = None, **kwargs: Any
+        self,
+        x: dict[Any, Any],
+        *,
+        category: Any = None,
+        seq: int | None = None,
+        time: Any = None,
+        **kwargs: Any,
     ) -> Prediction[Intervals]:
         """Predict, and change nothing. `seq` numbers the event for its random draw.
 
@@ -106,7 +112,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
             self.model.learn_one((prediction.x or {}).copy(), y)
         return self._calibrator._settle(prediction, y)
 
-    def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, time: Any = None, **kwargs: Any) -> None:
+    def learn_one(
+        self, x: dict[Any, Any], y: Any, *, category: Any = None, time: Any = None, **kwargs: Any
+    ) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""
         self.observe(self.predict_region(x, category=category, time=time), y, **kwargs)
 

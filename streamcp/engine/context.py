@@ -10,7 +10,7 @@ from streamcp.monitors.unjudged import material_share
 from streamcp.records.reader import Reader
 from streamcp.records.reading import Reading
 from streamcp.settings import Settings
-from streamcp.settings.sections import seconds
+from streamcp.settings.sections import BLEND_OR_LINEAR, seconds
 
 # Predictions that may pass before a first label: where it should be in the record, and where it may be late or rare.
 FIRST_SILENCE_INLINE, FIRST_SILENCE = 500, 2000
@@ -45,9 +45,11 @@ class Context:
         self.is_served = bool(settings.fields.prediction)
         self.lags = LagNames(settings.fields.lags) if settings.fields.lags else None
         self.tells_apart = bool(settings.category_field or settings.fields.model_version)
-        plain_model = self.is_served or settings.model.kind == "linear"
+        plain_model = self.is_served or settings.model.kind in BLEND_OR_LINEAR
         looks_at_each = self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies
-        self.allows_stretches = plain_model and not (looks_at_each or settings.exact)
+        self.flags = settings.flags_anomalies
+        self.allows_stretches = plain_model and not (looks_at_each or settings.exact or self.flags)
+        self.has_own_model = not (self.is_served or settings.exact or self.flags)
         self.classifies = settings.classifies
         self.limits = settings.limits
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)

@@ -55,6 +55,20 @@ class SetEvent(Struct, gc=False):
     decision: str | UnsetType | None = UNSET
 
 
+class AnomalyEvent(Struct, gc=False):
+    id: str
+    key: str | None
+    seq: int
+    time: datetime | None
+    score: float
+    p_value: float
+    flagged: bool
+    warming_up: bool
+
+
+PredictionEvent = IntervalEvent | SetEvent | AnomalyEvent
+
+
 def interval_event(
     prediction: Prediction[Intervals], id: str, key: str | None, time: datetime | None
 ) -> IntervalEvent:
@@ -103,7 +117,7 @@ class Output(Struct, gc=False):
     """An event, and the file or topic that it belongs in."""
 
     channel: int
-    event: IntervalEvent | SetEvent | OutcomeEvent | Alert | Rejection
+    event: PredictionEvent | OutcomeEvent | Alert | Rejection
 
     def to_json(self) -> bytes:
         return encode(self.event)

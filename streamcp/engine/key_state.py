@@ -51,6 +51,7 @@ class KeyState(Scorer):
         if (
             self.types.steady is not shape
             or self.join
+            or (self.renewal and self.renewal.rival)
             or not self.records
             or not self.gaps.is_calm
             or self.levels != self.context.levels

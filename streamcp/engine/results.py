@@ -10,11 +10,10 @@ from streamcp.conformal import Prediction, score_row
 from streamcp.conformal.compiled import Array
 from streamcp.engine.events import (
     CHANNELS,
-    IntervalEvent,
     OutcomeEvent,
     Output,
+    PredictionEvent,
     Rejection,
-    SetEvent,
 )
 from streamcp.monitors import Alert
 
@@ -41,7 +40,7 @@ class Results:
 
     def __init__(self, epsilons: tuple[float, ...]) -> None:
         self.epsilons = epsilons  # the levels of its score rows
-        self.predictions: list[IntervalEvent | SetEvent] = []
+        self.predictions: list[PredictionEvent] = []
         self.outcomes: list[OutcomeEvent] = []
         self.alerts: list[Alert] = []
         self.rejected: list[Rejection] = []

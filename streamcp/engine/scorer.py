@@ -21,7 +21,11 @@ from streamcp.engine.labels.recent import Recent, duplicate
 from streamcp.engine.labels.unmatched import KIND as UNMATCHED
 from streamcp.engine.labels.unmatched import UnmatchedLabels
 from streamcp.engine.lags import Lags
+from streamcp.engine.predictors.anomalies import Flagger
+from streamcp.engine.predictors.calibrated import loss_of
 from streamcp.engine.predictors.predictor import Predictor, Scored, new_predictor
+from streamcp.engine.renewal import Renewal
+from streamcp.engine.state.snapshot import RENEWAL
 from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
 from streamcp.engine.tape import NOTES
 from streamcp.engine.versions import Versions
@@ -57,6 +61,7 @@ class Scorer:
             "recent",
             "types",
             "gaps",
+            "renewal",
         ),
         *("_undecided", "_categories", "_lags", "_unmatched", "_versions", "_watched_from"),
     )
@@ -70,6 +75,7 @@ class Scorer:
         )
         self._start_at(context.levels)
         self.recent = Recent()
+        self.renewal = Renewal() if context.has_own_model else None
         self.seq = 0
         self.types = FeatureTypes()
         self.gaps = KeyGaps(context, self.seed)
@@ -115,11 +121,17 @@ class Scorer:
         for monitor in self.monitors:
             monitor.retune(self.context.settings)
         self.predictor.retune(self.context.settings)
+        if self.renewal and self.renewal.rival:
+            self.renewal.rival.retune(self.context.settings)
+            if not self.context.settings.model.renew:
+                self.renewal.drop_rival()
 
     def relevel(self) -> None:
         """Go on at the context's levels."""
         old, self.levels = self.levels, self.context.levels
         self.predictor.relevel(self.levels)
+        if self.renewal:
+            self.renewal.drop_rival()
         self._undecided = [(id, self.predictor.releveled(kept, old), y) for id, kept, y in self._undecided]
         for monitor in self.monitors:
             self.announce(monitor.relevel(self.context.settings, self.seq), None)
@@ -127,6 +139,7 @@ class Scorer:
     def reset_model(self) -> None:
         """With its calibration, which knows only the old one's errors."""
         self.predictor, self.types, self._undecided = self._new_predictor(), FeatureTypes(), []
+        self.renewal = self.renewal and Renewal()
 
     def require_new(self, reading: Reading, pending: Sequence[int | None]) -> None:
         """Refuse an example whose id is taken, given the fingerprints of those `pending` under it."""
@@ -156,6 +169,7 @@ class Scorer:
             prediction = predictor.predict(features, supplied, category, seq)
         is_label = y is not None and (y not in NA or predictor.takes_na(prediction))
         scored = self._observe(prediction, features, y, time) if is_label else None
+        news = flagger.absorb(prediction, features) if context.flags and (flagger := self._flagger) else None
 
         # Nothing fails from here on.
         if weighed is None:
@@ -164,11 +178,17 @@ class Scorer:
             self._note(reading, weighed, category)
         self.seq = seq + 1
         number = self._write_issue(reading, prediction, inputs if watches_inputs else NO_FEATURES)
-        if alerts := self.gaps.issued(prediction, scored is not None, due):
+        if alerts := self.gaps.issued(prediction, scored is not None or context.flags, due):
             self.announce(alerts, reading.time)
-        if scored:
+        if news is not None:  # no label is due
+            self.gaps.labelled(seq, seq + 1, False)
+            self.announce(news, reading.time)
+        elif scored:
             self.gaps.labelled(seq, seq + 1, False)
             self._write_settle(reading.id, reading.time, prediction, scored, number, self.monitor)
+            if renewal := self.renewal:
+                rehearsal = renewal.rival and renewal.rehearse(prediction, features, reading.time)
+                self._review(renewal, loss_of(prediction, y, scored[2]), rehearsal, features, y, reading.time)
         elif is_label is None:
             self.put_off(reading.id, self._to_keep(prediction, features), y)
         return self._to_keep(prediction, features) if reading.role == HELD else None
@@ -267,7 +287,12 @@ class Scorer:
     def settle(self, id: str, held: Held[Any], y: Any, time: datetime | None, watched: bool) -> None:
         kept, monitor = held.prediction, self.monitor if watched and not held.served else None
         features = Features.of(kept.x) if kept.x else NO_FEATURES
-        if held.served:
+        renewal, is_served = self.renewal, held.served
+        if renewal and kept.seq < renewal.renewed_at and not is_served:
+            if held.number is not None and self.predictor.groups is not None:
+                kept = structs.replace(kept, ticket=self.context.tape.ticket(held.number))
+            kept, is_served = self.predictor.as_served(kept), True
+        if is_served:
             scored = self.predictor.observe_served(kept, None if kept.x is None else features, y)
             if self._lags:
                 self._lags.add(kept.seq, held.time, scored[0])
@@ -277,6 +302,22 @@ class Scorer:
             own = self._versions.labelled(held.version, kept.seq, self.seq)
             monitor = monitor and own
         self._write_settle(id, time, kept, scored, held.number, monitor)
+        if renewal and not is_served:
+            self._review(renewal, loss_of(kept, y, scored[2]), held.rehearsal, features, y, time)
+
+    def _review(
+        self, renewal: Renewal, loss: float, rehearsal: Any, features: Features, y: Any, time: datetime | None
+    ) -> None:
+        if renewal.review(loss, rehearsal, features, y, self.seq, self._new_rival):
+            self.context.tape.run()  # its steps name the old calibration
+            self.predictor, news = renewal.promote(self.seed, self.seq)
+            self.announce(news, time)
+
+    def _new_rival(self) -> Any:
+        if not self.context.settings.model.renew:
+            return None
+        own: Any = self.predictor
+        return fresh if own.hand_down(fresh := self._new_predictor()) else None
 
     def put_off(self, id: str, kept: Prediction[Any], y: str) -> None:
         """Keep a label of NA until another class shows whether it is one."""
@@ -367,7 +408,13 @@ class Scorer:
         self.context.tape.run()
         for monitor in self.monitors:
             self.announce(monitor.restart(self.seq), time)
+        if self._flagger:
+            self.announce(self._flagger.restart(self.seq), time)
         self._watched_from = self.seq
+
+    @property
+    def _flagger(self) -> Flagger | None:
+        return self.predictor if isinstance(self.predictor, Flagger) else None
 
     def count_labels(self, matched: int, unmatched: int, time: datetime | None) -> None:
         self._unmatched = self._unmatched or UnmatchedLabels(self.seed)
@@ -388,6 +435,7 @@ class Scorer:
         unmatched = self._unmatched and self._unmatched.open
         watched = [alert for monitor in self.monitors for alert in monitor.open_incidents]
         incidents = watched + ([unmatched] if unmatched else []) + self.gaps.open_incidents
+        incidents += self._flagger.open_incidents if self._flagger else []
         return [structs.replace(alert, key=self.key) for alert in incidents]
 
     def reopen(self, incidents: list[Alert]) -> None:
@@ -402,6 +450,8 @@ class Scorer:
             self._unmatched = self._unmatched or UnmatchedLabels(self.seed)
             self._unmatched.open = unmatched[-1] if unmatched else None
         self.gaps.reopen(incidents)
+        if self._flagger:
+            self._flagger.reopen(incidents)
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
         own = {
@@ -422,6 +472,8 @@ class Scorer:
         parts = {"stream": own, "monitor": self.monitor.state(), "gaps": self.gaps.state()}
         if not self.only_counts:
             parts |= self.predictor.parts(self.context.secret)
+            if self.renewal:
+                parts[RENEWAL] = self.renewal.state(self.context.secret)
         return parts | self.recent.parts(changed_only)
 
     def mark_saved(self) -> None:
@@ -452,4 +504,6 @@ class Scorer:
         if "gaps" in parts:
             self.gaps.restore(parts.pop("gaps"))
         self.predictor.load(parts, self.context.secret)
+        if self.renewal and RENEWAL in parts:
+            self.renewal.restore(parts.pop(RENEWAL), self._new_rival, self.context.secret)
         self.recent.load(parts)

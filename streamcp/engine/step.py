@@ -47,7 +47,9 @@ def _issue(words: Array, numbers: Array, progress: Array, stride: int, tickets: 
         news = input_bets.take(detector, rows, stride)
         end += 3 + 2 * count
     if words[at + GROUP]:
-        intervals.issue_into(words[at + GROUP], numbers[at + POINT], numbers[at + Y], tickets[progress[ISSUED]])
+        intervals.issue_into(
+            words[at + GROUP], numbers[at + POINT], numbers[at + Y], tickets[progress[ISSUED]]
+        )
     progress[WORD] = end
     progress[ISSUED] += 1
     return INPUT_NEWS if news else DONE

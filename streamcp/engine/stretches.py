@@ -16,7 +16,7 @@ from streamcp.conformal.compiled import Array
 from streamcp.engine import step
 from streamcp.engine.events import OUTCOMES, PREDICTIONS
 from streamcp.engine.key_state import KeyState
-from streamcp.engine.predictors.linear import predict_and_learn
+from streamcp.engine.models.rows import predict_and_learn
 from streamcp.engine.tape import NOTES, Tape
 from streamcp.records.feature_columns import FeatureColumns
 from streamcp.records.reading import WHOLE, ReadBatch, Readings
@@ -73,7 +73,7 @@ class Stretches:
         return end - start
 
     def write(self, tape: Tape, start: int, length: int) -> int:
-        """Return how many it took. It stops before a row for which the model's prediction is out of range."""
+        """Return how many it took. It stops before a row that its model must take by itself."""
         rows, span = self._rows, slice(start, start + length)
         numbers = {key: number for number, key in enumerate(dict.fromkeys(rows.keys[span]))}
         states = [self._members[key] for key in numbers]
@@ -82,9 +82,15 @@ class Stretches:
             points = self._values[span, 0]
         else:
             models = [state.predictor.model for state in states]  # type: ignore[attr-defined]
-            points = predict_and_learn(
-                models, self._features.shape, of_rows, self._values[span], self._labels[span]
+            renewals: list[Any] = [state.renewal for state in states]
+            watches = np.frombuffer(bytearray().join([own.watch for own in renewals])).reshape(
+                len(states), -1
             )
+            points = predict_and_learn(
+                models, watches, self._features.shape, of_rows, self._values[span], self._labels[span]
+            )
+            for renewal, watch in zip(renewals, watches, strict=True):
+                renewal.watch[:] = watch.data.cast("B")
             of_rows, span = of_rows[: len(points)], slice(start, start + len(points))
         counts = np.bincount(of_rows, minlength=len(states))
         seqs = np.empty(len(points), np.int64)

@@ -38,6 +38,8 @@ KIND_OF = {
     "input_drift": Kind("warning"),
     "labels_unmatched": Kind("warning"),
     "monitoring_gap": Kind("warning"),
+    "many_anomalies": Kind("warning"),
+    "model_renewed": Kind("info"),
     "over_coverage": Kind("info", _MISSED + "They are safe, but wider than they need to be."),
     "scores_smaller": Kind(
         "info",
@@ -114,6 +116,14 @@ class Alert(Struct, frozen=True, omit_defaults=True):
 
 def incident_id(*identity: object) -> str:
     return hashlib.blake2b(repr(identity).encode(), digest_size=6).hexdigest()
+
+
+def firing(
+    kind: str, identity: tuple[object, ...], seq: int, since: int, message: str, **facts: Any
+) -> Alert:
+    """A new incident of the kind's severity, unless `facts` say otherwise. Its key and time are filled in later."""
+    head = incident_id(*identity), None, kind, "firing", SEVERITY_OF[kind], seq, since, None, None, None
+    return structs.replace(Alert(*head, message, explanation=Explanation()), **facts)  # type: ignore[arg-type]
 
 
 def percent(share: float) -> str:

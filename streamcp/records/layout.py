@@ -24,7 +24,7 @@ class Layout:
         self.roles: dict[str, str] = {}
         self.misshapen: list[tuple[str, str, str]] = []
         """Each named field that is lacking because what should hold it is one value: its name, role, and that."""
-        self.target = self._claim(fields.target, "target")
+        self.target = self._claim(fields.target or None, "target")
         self.label_target = self._claim(labels.target, "target") or self.target
         self.key = [self._claim(name, "key") for name in names(fields.key)]
         self.id = [self._claim(name, "id") for name in names(fields.id)]

@@ -205,6 +205,8 @@ class Reader:
         return batch
 
     def labels(self, table: Table, target: str | None) -> Sequence[Any]:
+        if self.settings.flags_anomalies:  # a target only keeps its field out of the features
+            return [None] * len(table)
         if target is None or self._classifies:
             return table.names(target, NO_CLASS)
         return table.plain_numbers(target) or table.each(target, self.label)

@@ -19,7 +19,7 @@ def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str
     # Where labels are records of their own, a file may hold only examples, or only labels.
     apart = settings.joined and not split
     roles = {
-        "target": () if apart else (fields.target,),
+        "target": () if apart or not fields.target else (fields.target,),
         "key": names(fields.key),
         "id": names(fields.id),
         "time": names(fields.time),

@@ -33,6 +33,7 @@ class Collector:
 
     def __init__(self, settings: Settings, evidence: Evidence) -> None:
         self.epsilons, self.classifies = settings.conformal.levels, settings.classifies
+        self.flags = settings.flags_anomalies
         self.keys = KeyNumbers(bool(settings.fields.key))
         self.classes: dict[Any, int] = defaultdict(lambda: len(self.classes))
         self.incidents: dict[str | None, Incidents] = defaultdict(Incidents)
@@ -61,6 +62,18 @@ class Collector:
         ).tolist()  # a time a bucket is enough
         if timed := [at for at in starts if events[at].time]:
             self.buckets.lift(TIME, places[timed], np.array([events[at].time.timestamp() for at in timed]))
+        if self.flags:  # a flag is drawn as a miss, and its score as the label
+            warm = np.array([not event.warming_up for event in events])
+            scores, flagged, ranks = np.array([(e.score, e.flagged, e.p_value) for e in events]).T
+            for column, values in (
+                (SCORED, np.ones(len(warm))),
+                (LABEL, scores),
+                (WARM, warm),
+                (MISSES, flagged),
+            ):
+                self.buckets.add(column, places, values)
+            self.buckets.lift(HIGH_MISS, places[flagged > 0], scores[flagged > 0])
+            self.p_values += np.histogram(ranks[warm], P_VALUE_BINS, (0, 1))[0]
 
     def _add_outcomes(self, results: Results) -> None:
         scores, keys, buckets = results.scores(), self.keys.of(results.outcome_keys), self.buckets

@@ -35,7 +35,8 @@ def render(collector: Collector, summary: Summary, source: str) -> bytes:
     charted = {key: index for index, key in enumerate(drawable[: len(charts)])}
     rows = (_row(standing, charted.get(standing.key)) for standing in standings if figures["keys"])
     data = {
-        "target": clipped(settings.fields.target, 40),
+        "target": "anomalies" if collector.flags else clipped(settings.fields.target, 40),
+        "flags": collector.flags,
         "epsilons": collector.epsilons,
         "charts": charts,
         "keys": _within(rows, _TABLE_BYTES),

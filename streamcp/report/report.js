@@ -48,7 +48,8 @@ function ribbon(x, lower, upper, color) {
 function bandPanel({ band }, x, text) {
   const misses = (y) => ({ x, y, text, name: "miss", mode: "markers", marker: { color: RED, size: 4.5 }, showlegend: false });
   return {
-    title: `<b>${plain(data.target)}</b> in its ${percent(1 - data.epsilons[0])} region, with the misses in red`,
+    title: data.flags ? "<b>Anomaly score</b>, with the flags in red"
+      : `<b>${plain(data.target)}</b> in its ${percent(1 - data.epsilons[0])} region, with the misses in red`,
     height: 230,
     traces: [
       ribbon(x, band.lower, band.upper, "#1f63b540"),
@@ -63,7 +64,8 @@ function ratePanel({ levels }, x, text) {
   const windows = levels.map((level, i) => (levels.length === 1 ? `${whole(level.window)} labels`
     : `<span style="color:${levelColour(i)}">${whole(level.window)} labels at ${percent(level.epsilon)}</span>`));
   return {
-    title: `<b>Error rate</b> over the last ${windows.join(", ")};`
+    title: (data.flags ? `<b>Share flagged</b> of the last ${whole(levels[0].window)} events;`
+      : `<b>Error rate</b> over the last ${windows.join(", ")};`)
       + " the promise is dashed, and chance stays in the shade 99% of the time",
     height: 130,
     axis: { tickformat: ".1~%", rangemode: "tozero" },
@@ -98,7 +100,8 @@ function evidencePanel({ evidence }, x, text) {
 }
 
 function incidentPanel({ incidents }) {
-  const kinds = Object.keys({ ...KINDS, labels_unmatched: 0 }).filter((kind) => incidents.some((one) => one.kind === kind));
+  const kinds = [...new Set([...Object.keys(KINDS), ...incidents.map((one) => one.kind)])]
+    .filter((kind) => incidents.some((one) => one.kind === kind));
   return {
     title: "<b>Incidents</b>, from the estimated change to their end; ◆ is the alert",
     height: 8 + 20 * kinds.length,
@@ -119,7 +122,7 @@ function incidentPanel({ incidents }) {
 function drawTimeline(chart) {
   const x = chart.times.map((_, i) => Math.min(chart.first + i * chart.width + (chart.width - 1) / 2, chart.last));
   const text = chart.times.map((time) => (time === null ? "" : new Date(1000 * time).toUTCString()));
-  const panels = [chart.band && bandPanel, ratePanel, sizePanel, evidencePanel, chart.incidents.length && incidentPanel]
+  const panels = [chart.band && bandPanel, ratePanel, !data.flags && sizePanel, evidencePanel, chart.incidents.length && incidentPanel]
     .filter(Boolean).map((panel) => panel(chart, x, text));
   const gap = 34, total = panels.reduce((sum, panel) => sum + panel.height + gap, 0);
   const pad = 0.005 * (chart.last - chart.first) + 0.5;

@@ -6,11 +6,12 @@ import msgspec
 
 from streamcp.errors import Stopped
 from streamcp.settings import Settings
-from streamcp.settings.sections import names
+from streamcp.settings.sections import BLEND_OR_LINEAR, names
 
 _TUNABLE = {
     "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order"),
     "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs"),
+    "model": ("renew",),
     "costs": ("false_positive", "false_negative"),
     "log": ("decimal", "time_format"),
     "limits": Settings().limits.__struct_fields__,
@@ -21,6 +22,7 @@ OF_THE_MODEL = (
     "model.window",
     "model.penalty",
     "model.k",
+    "model.horizon",
     "fields.features",
     "fields.ignore",
     "fields.types",
@@ -39,7 +41,7 @@ _LEFT_OUT_OF_SHAPE = {
     ),
     **{f"fields.{name}": [] for name in ("ignore", "lags", "missing")},
     **{"fields.types": {}, "fields.key_format": "text", "fields.absent": {}},
-    **{"model.task": "regression", "model.kind": "linear", "model.positive": None, "model.negative": None},
+    **{"model.task": "regression", "model.positive": None, "model.negative": None},
     **{"model.classes": [], "model.window": 10_000, "model.penalty": 1.0, "model.k": 1},
     **{
         LEVELS: [0.1],
@@ -106,6 +108,12 @@ def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
     """A setting that only one of them has came with a later release, whose default is how things were before."""
+    if (
+        "model.kind" in other and "model.kind" not in one
+    ):  # format 1's default, which either kind can go on from
+        one = one | {
+            "model.kind": other["model.kind"] if other["model.kind"] in BLEND_OR_LINEAR else "linear"
+        }
     return [path for path in sorted(one.keys() & other.keys()) if one[path] != other[path]]
 
 
@@ -114,7 +122,7 @@ def require_fit(stored: dict[str, Any], settings: Settings, way_out: str, but: t
     changes = [
         "an exact predictor and a calibrated model cannot take over from each other"
         if path == "exactness"
-        else f"{path} was {_spelt(stored[path])} and is now {_spelt(current[path])}"
+        else f"{path} was {_spelt(stored.get(path, 'linear'))} and is now {_spelt(current[path])}"
         for path in differences(stored, current)
         if path not in but
     ]

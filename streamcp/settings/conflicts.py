@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from streamcp.settings.sections import TIME_COUNTS, Tables, names, seconds
+from streamcp.settings.sections import BLEND_OR_LINEAR, TIME_COUNTS, Tables, names, seconds
 from streamcp.text import as_text, folded, shown
 
 
@@ -24,6 +24,21 @@ def _cost_conflicts(settings: Tables) -> Iterator[str]:
         yield f"{both} must be within a factor of 1e12 of each other"
 
 
+def _anomaly_conflicts(settings: Tables) -> Iterator[str]:
+    task, fields = 'model.task = "anomaly"', settings.fields
+    if not fields.prediction and ":" not in settings.model.kind:
+        yield f"{task} needs scores: set model.kind to a factory of a detector, or fields.prediction to a served score"
+    if len(settings.conformal.levels) > 1:
+        yield f"{task} takes one conformal.epsilon; for other rates, compare each event's p_value"
+    needs_labels = {
+        "labels.mode": settings.joined,
+        "labels.wait": settings.labels.wait,
+        "fields.lags": fields.lags,
+    }
+    for setting in (setting for setting, is_set in needs_labels.items() if is_set):
+        yield f"{task} has no labels, so {setting} does not apply; nor do late labels"
+
+
 def _leaks(settings: Tables) -> Iterator[str]:
     """Names match whatever their case, so "Fare" would give the label of a record that has only "fare"."""
     fields, labels = settings.fields, settings.labels
@@ -39,7 +54,9 @@ def conflicts(settings: Tables) -> Iterator[str]:
     fields, labels, kafka = settings.fields, settings.labels, settings.kafka
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}", settings.name):
         yield "setting name: it names topics, so use up to 200 letters, digits, dots, dashes and underscores"
-    if not fields.target:
+    if settings.flags_anomalies:
+        yield from _anomaly_conflicts(settings)
+    elif not fields.target:
         yield "no target: name the field to predict with --target or fields.target"
     yield from _leaks(settings)
     if settings.model.classes and not (settings.classifies and fields.prediction):
@@ -57,7 +74,7 @@ def conflicts(settings: Tables) -> Iterator[str]:
             )
     if settings.conformal.mondrian == "label" and not settings.classifies:
         yield 'conformal.mondrian = "label" needs model.task = "classification"; for regression, name a field'
-    if fields.prediction and settings.model.kind != "linear":
+    if fields.prediction and settings.model.kind not in BLEND_OR_LINEAR:
         yield "model.kind and fields.prediction exclude each other: a supplied prediction needs no model"
     if (negative := settings.model.negative) is not None:
         positives = ("1", "true") if settings.model.positive is None else (as_text(settings.model.positive),)
@@ -67,6 +84,8 @@ def conflicts(settings: Tables) -> Iterator[str]:
         yield f'model.kind = "{settings.model.kind}" predicts numbers; the exact predictor for classes is "knn"'
     if settings.model.k != 1 and not (settings.classifies and settings.model.kind == "knn"):
         yield 'model.k is for model.kind = "knn" with classes; for numbers, knn takes the one nearest'
+    if settings.model.horizon != 1 and ":" not in settings.model.kind:
+        yield "model.horizon is for a forecaster: set model.kind to a factory of one, as in package.module:factory"
     yield from _cost_conflicts(settings)
     for lag in (lag for lag in fields.lags if isinstance(lag, str)):
         if not re.fullmatch(r"(?=.*[1-9])\d{1,9}(\.\d{1,9})?(ms|s|m|h|d|w)", lag, re.ASCII):

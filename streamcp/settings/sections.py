@@ -13,6 +13,7 @@ Duration = str | Annotated[float, Meta(gt=0)]
 
 # The values of log.time_format that say what a number counts.
 TIME_COUNTS = ("excel", "days", "seconds", "milliseconds")
+BLEND_OR_LINEAR = ("auto", "linear")  # the kinds that have been the default. The first holds the second
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -37,14 +38,16 @@ class Fields(Section, frozen=True):
 
 
 class Model(Section, frozen=True):
-    task: Literal["regression", "classification"] = "regression"
-    kind: str = "linear"
+    task: Literal["regression", "classification", "anomaly"] = "regression"
+    kind: str = "auto"
     positive: Label | None = None
     negative: Label | None = None
     classes: tuple[Label, ...] = ()
     window: Annotated[int, Meta(ge=1, le=1_000_000)] = 10_000
     penalty: Annotated[float, Meta(ge=0, le=1e100)] = 1.0
     k: Annotated[int, Meta(ge=1, le=100)] = 1
+    horizon: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    renew: bool = True
 
 
 class Conformal(Section, frozen=True):
@@ -232,6 +235,10 @@ class Tables(Section, frozen=True):
     @property
     def classifies(self) -> bool:
         return self.model.task == "classification"
+
+    @property
+    def flags_anomalies(self) -> bool:
+        return self.model.task == "anomaly"
 
 
 def names(value: Names | None) -> tuple[str, ...]:

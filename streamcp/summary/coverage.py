@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from streamcp.conformal import score_row
 from streamcp.conformal.compiled import Array, grown, kernel
+from streamcp.engine.events import AnomalyEvent
 from streamcp.engine.results import Results
 
 PREDICTIONS, LABELLED, SCORED, FIRST_LEVEL = range(4)
@@ -69,6 +70,15 @@ class CoverageTotals:
         np.add.at(self._sums[:, PREDICTIONS], predicted, 1.0)
         if results.outcomes:
             _add(self._sums, labelled, results.scores())
+        elif results.predictions and type(results.predictions[0]) is AnomalyEvent:
+            self._add_flags(results.predictions, predicted)
+
+    def _add_flags(self, events: list[Any], keys: Array) -> None:
+        """Anomalies have no labels, and a flag counts as a miss."""
+        is_warm = [not event.warming_up for event in events]
+        for column in (SCORED, FIRST_LEVEL + WARM):
+            np.add.at(self._sums[:, column], keys, is_warm)
+        np.add.at(self._sums[:, FIRST_LEVEL + MISSES], keys, [event.flagged for event in events])
 
     def total(self) -> "Coverage":
         in_order = self._sums[[self._keys[key] for key in self._sorted_keys()] or [0]]
@@ -106,7 +116,7 @@ class Coverage:
             for epsilon, at in zip(epsilons, range(FIRST_LEVEL, len(sums), PER_LEVEL), strict=True)
         ]
 
-    def figures(self, classifies: bool) -> list[dict[str, Any]]:
+    def figures(self, task: str) -> list[dict[str, Any]]:
         """The `levels` of summary.json."""
         rows = []
         for level in self.levels:
@@ -114,9 +124,9 @@ class Coverage:
             row = {
                 "epsilon": level.epsilon,
                 "error_rate": _mean(level.misses, level.scored),
-                "mean_size": _mean(level.size, bounded),
+                "mean_size": None if task == "anomaly" else _mean(level.size, bounded),
             }
-            if not classifies:
+            if task == "regression":
                 row["interval_score"] = _mean(level.size + 2 / level.epsilon * level.distance, bounded)
             rows.append(row | {"unbounded": level.unbounded, "scored": level.scored})
         return rows

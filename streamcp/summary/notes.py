@@ -17,6 +17,17 @@ _COUNTERS = {
 
 
 def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
+    if point := figures["point"]:
+        is_accuracy = point["measure"] == "accuracy"
+        overall, lately = (
+            f"{point[span]:{'.1%' if is_accuracy else '.4g'}}" for span in ("overall", "lately")
+        )
+        how = (
+            f"The likeliest class was right {overall} of the time"
+            if is_accuracy
+            else f"The point prediction was off by {overall} on average"
+        )
+        yield f"{how}, and {lately} in the last {point['lately_scored']:,} labels."
     for level in figures["levels"]:
         if count := level["unbounded"]:
             yield f"{count:,} regions at {100 * level['epsilon']:g}% were unbounded, so cannot miss; sizes omit them."

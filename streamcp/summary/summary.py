@@ -19,6 +19,7 @@ from streamcp.summary.binary import BinaryTotals
 from streamcp.summary.coverage import CoverageTotals
 from streamcp.summary.labelling import Labelling
 from streamcp.summary.overlap import Overlaps
+from streamcp.summary.point import PointTotals
 from streamcp.summary.understanding import Understanding
 from streamcp.summary.verdict import Blindness, judge
 
@@ -47,11 +48,15 @@ class Summary:
         self._times: dict[str | None, datetime] = {}
         self._coverage = CoverageTotals(settings.conformal.levels, by_key=bool(settings.fields.key))
         self._overlaps = Overlaps(settings)
+        self._point = PointTotals(settings.classifies)
         self._binary = BinaryTotals(settings) if settings.classifies and not settings.exact else None
 
     def add(self, results: Results) -> None:
         self._coverage.add(results)
-        self._labelling.add(results, self.settings.classifies)
+        if not self.settings.flags_anomalies:
+            self._labelling.add(results, self.settings.classifies)
+        if results.outcomes:
+            self._point.add(results)
         if self.settings.fields.time:
             self._count_steps_back(results)
         if self._binary:
@@ -96,15 +101,16 @@ class Summary:
         return any(alert.severity in grave for alert in self.first_alerts.values())
 
     def figures(self) -> dict[str, Any]:
-        classifies, total = self.settings.classifies, self._coverage.total()
+        task, total = self.settings.model.task, self._coverage.total()
         figures = {
             "records": self.records,
             "predictions": total.predictions,
             "labelled": total.labelled,
             "rejected": self.rejections.total(),
             "alerts": self.incidents.total(),
-            "levels": total.figures(classifies),
+            "levels": total.figures(task),
             "scored": total.scored,
+            "point": self._point.figures(),
             "alerts_open": len(self._open),
             "alerts_by_kind": dict(sorted(self.incidents.items())),
             "rejected_by_reason": dict(sorted(self.rejections.items())),
@@ -119,7 +125,7 @@ class Summary:
                     "predictions": tally.predictions,
                     "labelled": tally.labelled,
                     "scored": tally.scored,
-                    "levels": tally.figures(classifies),
+                    "levels": tally.figures(task),
                 }
                 for key, tally in (self._coverage.by_key() if self.settings.fields.key else [])
             ],

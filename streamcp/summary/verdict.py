@@ -49,6 +49,9 @@ def judge(
         + blindness.lost_labels * (not blindness.settings.joined)
     )
     share = min(1.0, figures["scored"] / max(1, min(events, figures["records"])))
+    if blindness.settings.flags_anomalies:
+        verdict, reasons = _on_flags(figures, list(_cautions(figures, blindness, first_alerts)))
+        return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}
     blind, excess = list(_blind(figures, blindness)), list(_excess(figures))
     lapses, lasting = figures["alerts_by_kind"].get("under_coverage", 0), "under_coverage" in open_kinds
     cautions = list(_cautions(figures, blindness, first_alerts))
@@ -65,6 +68,20 @@ def judge(
     if figures["scored"]:
         reasons += [*cautions, f"This rests on {percent(share)} of the records."]
     return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}
+
+
+def _on_flags(figures: dict[str, Any], cautions: list[str]) -> tuple[str, list[str]]:
+    """Without labels, the flags only bound the false alarms from above."""
+    if not figures["scored"]:
+        return "not_judged", ["Too few events came to get past warm-up."]
+    level = figures["levels"][0]
+    rate = (
+        f"{percent(level['error_rate'])} of {counted(level['scored'], 'event')} were flagged, against a promised "
+        f"{percent(level['epsilon'])} of false alarms."
+    )
+    if chance_of_misses(figures) < SIGNIFICANCE:
+        return "not_judged", [rate, "Only labels could tell whether the rest are anomalies.", *cautions]
+    return "kept_with_warnings" if cautions else "kept", [rate, *cautions]
 
 
 def counted(count: int, noun: str) -> str:

@@ -31,12 +31,19 @@ def is_pickled(fixture):
     return kind == "tree" or ":" in kind
 
 
+def as_it_ran(fixture):
+    """With the model that was the default then."""
+    given = settings_in(fixture)
+    default = {"kind": "linear"} if fixture.parent.name == "1.0.0" else {}
+    return Settings.from_dict(given | {"model": default | given.get("model", {})})
+
+
 def open_engine(fixture):
-    return Engine.restore(Settings.from_dict(settings_in(fixture)), fixture.read_bytes())
+    return Engine.restore(as_it_ran(fixture), fixture.read_bytes())
 
 
 def open_kafka(fixture):
-    settings, topics = Settings.from_dict(settings_in(fixture)), msgspec.msgpack.decode(fixture.read_bytes())
+    settings, topics = as_it_ran(fixture), msgspec.msgpack.decode(fixture.read_bytes())
     contents = Contents(Partition("state", 0))
     for offset, (key, value) in enumerate(topics["state"]):
         contents.take(Message(offset, 0, key, value))
@@ -89,12 +96,24 @@ def test_an_engine_goes_on_from_its_snapshot(fixture):
     ]
     recorded["events"] = [event for event in recorded["events"] if event != ODD]
     recorded["keys"] = without_counter(recorded["keys"])
-    saved_again = Engine.restore(Settings.from_dict(settings_in(fixture)), opened.snapshot())
+    saved_again = Engine.restore(as_it_ran(fixture), opened.snapshot())
     for engine in (opened, saved_again):
         assert driving.census(engine.keys) == recorded["keys"]
         assert driving.go_on(engine, recorded["rows"]) == as_recorded(recorded["events"])
         pending = {key: counts["pending"] for key, counts in driving.census(engine.keys).items()}
         assert pending == {key: recorded["pending_after"][key] for key in recorded["keys"]}
+
+
+@each(
+    [FIXTURES / "1.0.0" / f"{name}.state" for name in ("linear-joined", "linear_classes-joined", "in_order")]
+)
+def test_the_default_model_goes_on_from_the_one_that_was_the_default(fixture):
+    engine = Engine.restore(Settings.from_dict(settings_in(fixture)), fixture.read_bytes())
+    rows = recorded_with(fixture)["rows"]
+    for ours, linear in zip(
+        driving.go_on(engine, rows), driving.go_on(open_engine(fixture), rows), strict=True
+    ):
+        assert ours == pytest.approx(linear, abs=0.02)
 
 
 @each(stored("exact"))

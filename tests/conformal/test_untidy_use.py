@@ -15,7 +15,7 @@ from river import linear_model, preprocessing
 
 from streamcp import ClassificationCalibrator, ConformalClassifier, ConformalRegressor, ValidityMonitor
 from streamcp.conformal.compiled import kernel
-from streamcp.engine.predictors import linear
+from streamcp.engine.models.auto.models import AutoRegressor
 from tests.engine.driving import Pipeline
 from tests.engine.user_models import Forgetful
 
@@ -125,6 +125,6 @@ def test_a_cache_that_cannot_be_written_costs_nothing(monkeypatch):
 
 
 def test_a_fault_in_our_own_model_is_not_the_records(monkeypatch):
-    monkeypatch.setattr(linear.LinearRegressor, "predict", full_disk)
+    monkeypatch.setattr(AutoRegressor, "predict", full_disk)
     with pytest.raises(OSError, match="No space"):
         Pipeline().send({"x": 1, "y": 1})

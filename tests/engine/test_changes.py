@@ -94,9 +94,10 @@ def test_a_level_that_goes_ends_its_own_incidents():
 
 
 def test_stored_settings_hold_every_value_and_format_1_means_its_own_defaults():
-    assert shape_of(settings())["model.kind"] == "linear"
+    assert shape_of(settings())["model.kind"] == "auto"
     of_format_1 = Snapshot({"fields.target": "y"}, []).to_bytes()
     Engine.restore(settings(model={"kind": "linear"}), of_format_1)
+    Engine.restore(settings(), of_format_1)
     with pytest.raises(Stopped, match=r'model\.kind was "linear" and is now "tree"'):
         Engine.restore(settings(model={"kind": "tree"}), of_format_1)
 

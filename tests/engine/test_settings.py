@@ -39,7 +39,7 @@ from tests.engine.driving import MODELS, settings
         ({"model": {"positive": "a", "negative": "a"}}, "model.negative"),
         (
             {"model": {"kind": "forest"}},
-            "expected linear, tree, ridge, knn, gaussian or package.module:factory",
+            "expected auto, linear, tree, ridge, knn, gaussian or package.module:factory",
         ),
         ({"model": {"kind": f"{MODELS}:absent"}}, "did not give a model: AttributeError"),
         ({"model": {"kind": f"{MODELS}:Mean", "task": "classification"}}, "without predict_proba_one"),

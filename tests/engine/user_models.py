@@ -3,7 +3,7 @@
 import math
 import threading
 
-from river import compose, linear_model, naive_bayes, preprocessing
+from river import anomaly, compose, linear_model, naive_bayes, preprocessing, time_series
 
 
 def _scaled(model):
@@ -71,3 +71,34 @@ class Forgetful:
 
     def learn_one(self, x, y):
         x.clear()
+
+
+_MEAN = Mean()
+
+
+def the_one_mean():
+    return _MEAN
+
+
+def holt_winters():
+    return time_series.HoltWinters(alpha=0.2, beta=0.01, gamma=0.3, seasonality=12)
+
+
+def snarimax():
+    return compose.SelectType(float) | time_series.SNARIMAX(p=1, d=0, q=0, m=12, sd=1)
+
+
+class Counter:
+    """Forecasts its last label plus one for each step."""
+
+    last = 0.0
+
+    def learn_one(self, y, x=None):
+        self.last = y
+
+    def forecast(self, horizon, xs=None):
+        return [self.last + 1 + step for step in range(horizon)]
+
+
+def detector():
+    return preprocessing.MinMaxScaler() | anomaly.LODA(seed=0)

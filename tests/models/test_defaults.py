@@ -1,15 +1,18 @@
-"""The default models on data that ruins a plain river pipeline."""
+"""The built-in models on data that ruins a plain river pipeline."""
 
 import msgspec
 import numpy as np
 import pytest
 from numpy.random import default_rng
 
-from streamcp.engine.predictors.linear import LinearClassifier, LinearRegressor
-from streamcp.engine.predictors.tree import TreeClassifier, TreeRegressor
+from streamcp import Prediction
+from streamcp.engine.models.auto.models import AutoClassifier, AutoRegressor
+from streamcp.engine.models.linear import LinearClassifier, LinearRegressor
+from streamcp.engine.models.tree import TreeClassifier, TreeRegressor
 from streamcp.features import Features
 
-REGRESSORS, CLASSIFIERS = (LinearRegressor, TreeRegressor), (LinearClassifier, TreeClassifier)
+REGRESSORS = (AutoRegressor, LinearRegressor, TreeRegressor)
+CLASSIFIERS = (AutoClassifier, LinearClassifier, TreeClassifier)
 EVENTS = 1500
 
 
@@ -25,9 +28,14 @@ def examples(make):
 
 def predict(model, x):
     if isinstance(model, REGRESSORS):
-        return model.predict(Features.of(x))
-    chances = model.predict(Features.of(x))
+        return model.predict(Features.of(x), 0)[0]
+    chances = model.predict(Features.of(x), 0)[0]
     return max(chances, key=chances.get, default=None)
+
+
+def learn(model, x, y):
+    point, memo = model.predict(Features.of(x), 0)
+    model.learn(Features.of(x), y, Prediction(point, (), False, 0, memo=memo))
 
 
 def assert_learns(make, stream):
@@ -35,7 +43,7 @@ def assert_learns(make, stream):
     for x, y in stream:
         guess = predict(model, x)
         losses.append(abs(guess - y) if make in REGRESSORS else guess != y)
-        model.learn(Features.of(x), y)
+        learn(model, x, y)
     # Ignoring the features loses about 1,800, or half of the classes.
     assert np.mean(losses[-500:]) < (400 if make in REGRESSORS else 0.15)
 
@@ -73,21 +81,21 @@ def test_a_wild_value_after_a_constant_start(make, at):
 def test_predicting_changes_nothing_and_state_restores(make):
     stream, model, twin = examples(make), make(), make()
     for x, y in stream[:300]:
-        model.learn(Features.of(x), y)
+        learn(model, x, y)
     state = msgspec.msgpack.encode(model.parts(None))
     predict(model, {"unknown": 1.0, "shop": "west"})
     assert msgspec.msgpack.encode(model.parts(None)) == state
     twin.load(msgspec.msgpack.decode(state), None)
     for x, y in stream[300:400]:
         assert predict(twin, x) == predict(model, x)
-        twin.learn(Features.of(x), y)
-        model.learn(Features.of(x), y)
+        learn(twin, x, y)
+        learn(model, x, y)
 
 
 def test_categories_are_bounded():
     model = LinearRegressor(most_categories=5)
     for number in range(50):
-        model.learn(Features.of({"id": str(number)}), 1.0)
+        learn(model, {"id": str(number)}, 1.0)
     assert len(model.parts(None)["model"]["rows"]) == 5
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from streamcp.conformal.classes import side_of
 from streamcp.engine.controls import Activity
-from streamcp.monitors.alerts import SEVERITY_OF, Alert, Explanation, incident_id, percent, resolved
+from streamcp.monitors.alerts import Alert, firing, percent, resolved
 from streamcp.monitors.unjudged import one_class_message
 
 KIND = "monitoring_gap"
@@ -119,13 +119,8 @@ class GapMonitor(Struct):
         if cause in self.open:
             return []
         self.incidents += 1
-        incident, severity = incident_id(self.seed, KIND, cause, self.incidents, seq), SEVERITY_OF[KIND]
-        self.open[cause] = Alert(
-            *(incident, None, KIND, "firing", severity, seq, since, None, None, None, message),
-            explanation=Explanation(),
-            cause=cause,
-            scope=self.scope,
-        )
+        identity = self.seed, KIND, cause, self.incidents, seq
+        self.open[cause] = firing(KIND, identity, seq, since, message, cause=cause, scope=self.scope)
         return [self.open[cause]]
 
     def end(self, cause: str, seq: int) -> list[Alert]:

@@ -22,3 +22,5 @@ class Held(Struct, Generic[Region], array_like=True, omit_defaults=True, gc=Fals
     """Whether its regions were made by a calibration that the key no longer has. They are scored as they are."""
     time: float | None = None
     """The example's, if lags go by time."""
+    rehearsal: Prediction[Region] | None = None
+    """What a fresh model that is on trial would have issued."""

@@ -20,6 +20,7 @@ from streamcp.engine.labels.recent import duplicate
 from streamcp.engine.scorer import Scorer
 from streamcp.engine.tape import NOTES
 from streamcp.errors import Unusable
+from streamcp.features import Features
 from streamcp.records.reading import LABEL_ONLY, Reading
 from streamcp.records.record import LABEL_COPY, SPLIT_EXAMPLE, SPLIT_LABEL, Record
 from streamcp.records.values import NA
@@ -189,6 +190,8 @@ class Join:
         )
         if self._context.lags:
             held.time = self._context.time_for_lags(reading)
+        if scorer.renewal and scorer.renewal.rival:
+            held.rehearsal = scorer.renewal.rehearse(prediction, Features.of(prediction.x), reading.time)
         if (
             again and not reading.named
         ):  # row numbers have started again, and this row's label is not the last's

@@ -4,8 +4,8 @@ from typing import Any
 
 from streamcp.conformal import Outcome, Prediction
 from streamcp.conformal.levels import Levels, with_levels
-from streamcp.conformal.score_row import row_of
-from streamcp.engine.predictors.models import Model, new_model
+from streamcp.conformal.score_row import ERROR, row_of
+from streamcp.engine.models.model import Model, new_model
 from streamcp.settings import Settings
 
 
@@ -32,6 +32,11 @@ def served_row(
     return row_of(outcome, epsilons)
 
 
+def loss_of(prediction: Prediction[Any], y: Any, row: bytes) -> float:
+    """Of a point prediction. `row` is its score row, which only one of numbers may lack."""
+    return memoryview(row).cast("d")[ERROR] if row else float(abs(y - prediction.point))
+
+
 class Calibrated:
     __slots__ = ("calibrator", "model")
     calibrator: Any
@@ -42,6 +47,10 @@ class Calibrated:
     def retune(self, settings: Settings) -> None:
         if self.model:
             self.model.most_categories = settings.limits.categories
+
+    def hand_down(self, fresh: "Calibrated") -> bool:
+        """Give a rival what it cannot learn for itself. False if it is no rival, as the factory gave the same model."""
+        return getattr(fresh.model, "inner", fresh) is not getattr(self.model, "inner", self)
 
     def relevel(self, epsilons: Levels) -> None:
         self.calibrator._relevel(epsilons)

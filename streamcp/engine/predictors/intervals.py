@@ -1,5 +1,6 @@
 """One key's intervals, around a point prediction."""
 
+from datetime import datetime
 from typing import Any
 
 from msgspec import structs
@@ -31,6 +32,7 @@ class Groups(dict[Any, int]):
 
 class IntervalPredictor(Calibrated):
     __slots__ = ("groups",)
+    calibrator: RegressionCalibrator
     event = staticmethod(interval_event)
 
     def __init__(self, settings: Settings, seed: int) -> None:
@@ -41,9 +43,26 @@ class IntervalPredictor(Calibrated):
     def predict(
         self, features: Features, supplied: Any, category: str | None, seq: int
     ) -> Prediction[Intervals]:
-        if self.model is not None and not abs(supplied := self.model.predict(features)) < LARGEST:
+        if self.model is None:
+            return Prediction(supplied, (), False, seq, category)
+        point, memo = self.model.predict(features, seq)
+        if not abs(point) < LARGEST:
             raise Unusable("out_of_range", "the prediction for it would be 1e100 or more")
-        return Prediction(supplied, (), False, seq, category)
+        return Prediction(point, (), False, seq, category, memo=memo)
+
+    def rehearse(
+        self, features: Features, category: str | None, seq: int, time: datetime | None
+    ) -> Prediction[Intervals]:
+        """As `predict`, but whole and off the tape, for `review`."""
+        point = self.predict(features, None, category, seq)
+        return structs.replace(
+            self.calibrator._issue(point.point, category, seq, None, time), memo=point.memo
+        )
+
+    def review(self, rehearsal: Prediction[Intervals], features: Features, y: float) -> float:
+        """Return its loss."""
+        self.observe(rehearsal, features, y)
+        return self.calibrator._settle(rehearsal, y).score
 
     def takes_na(self, prediction: Prediction[Intervals]) -> bool:
         return False
@@ -52,7 +71,7 @@ class IntervalPredictor(Calibrated):
         self, prediction: Prediction[Intervals], features: Features, y: float
     ) -> tuple[float, Any, bytes]:
         if self.model is not None:
-            self.model.learn(features, y)
+            self.model.learn(features, y, prediction)
         return y, prediction.category, b""
 
     def releveled(self, kept: Prediction[Intervals], old: Levels) -> Prediction[Intervals]:
@@ -70,7 +89,7 @@ class IntervalPredictor(Calibrated):
         self, served: Prediction[Any], features: Features | None, y: float
     ) -> tuple[float, Any, bytes]:
         if self.model is not None and features is not None:
-            self.model.learn(features, y)
+            self.model.learn(features, y, structs.replace(served, memo=b""))
         return (
             y,
             served.category,

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from streamcp.conformal import Prediction
 from streamcp.conformal.levels import Levels
-from streamcp.engine.events import IntervalEvent, SetEvent
+from streamcp.engine.events import PredictionEvent
+from streamcp.engine.predictors.anomalies import Flagger
 from streamcp.engine.predictors.exact import ExactAdapter
 from streamcp.engine.predictors.intervals import Groups, IntervalPredictor
 from streamcp.engine.predictors.sets import SetPredictor
@@ -31,7 +32,7 @@ class Predictor(Protocol):
 
     def event(
         self, prediction: Prediction[Any], id: str, key: str | None, time: datetime | None
-    ) -> IntervalEvent | SetEvent:
+    ) -> PredictionEvent:
         """The prediction as users see it."""
 
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
@@ -64,6 +65,7 @@ class Predictor(Protocol):
 
 # Which settings each serves, and what makes it from them and a seed. The first that fits is taken.
 PREDICTORS: list[tuple[Callable[[Settings], bool], Callable[[Settings, int], Predictor]]] = [
+    (lambda settings: settings.flags_anomalies, Flagger),  # type: ignore[list-item]  # it is never given a label
     (lambda settings: settings.exact, ExactAdapter),
     (lambda settings: settings.classifies, SetPredictor),
     (lambda settings: True, IntervalPredictor),

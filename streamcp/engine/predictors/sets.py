@@ -11,7 +11,7 @@ from streamcp.conformal.classes import UnknownClass, plain_match, side_of
 from streamcp.conformal.levels import Levels, with_levels
 from streamcp.conformal.score_row import row_width
 from streamcp.engine.events import SetEvent, set_event
-from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, served_row
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, loss_of, served_row
 from streamcp.errors import Unusable
 from streamcp.features import Features
 from streamcp.records.numbers import spells_number
@@ -56,7 +56,8 @@ class SetPredictor(Calibrated):
         self, features: Features, supplied: Any, category: str | None, seq: int
     ) -> Prediction[LabelSet]:
         if self.model is not None:
-            return self.calibrator._issue(self.model.predict(features), category, seq, None)
+            probabilities, memo = self.model.predict(features, seq)
+            return self.calibrator._issue(probabilities, category, seq, None, memo)
         if type(supplied) is float:
             supplied = {False: 1.0 - supplied, True: supplied}
         self._require_same_form(next(iter(supplied)))
@@ -65,6 +66,18 @@ class SetPredictor(Calibrated):
         except ValueError as error:
             raise Unusable("not_a_probability", str(error)) from None
         return self.calibrator._issue(supplied, category, seq, None)
+
+    def rehearse(
+        self, features: Features, category: str | None, seq: int, time: datetime | None
+    ) -> Prediction[LabelSet]:
+        return self.predict(features, None, category, seq)
+
+    def review(self, rehearsal: Prediction[LabelSet], features: Features, y: str) -> float:
+        return loss_of(rehearsal, y, self.observe(rehearsal, features, y)[2])
+
+    def hand_down(self, fresh: Any) -> bool:
+        fresh.two_classes = self.two_classes  # the names of the sides outlive a model
+        return super().hand_down(fresh)
 
     def takes_na(self, prediction: Prediction[LabelSet]) -> bool | None:
         if type(prediction.point) is bool:
@@ -83,7 +96,7 @@ class SetPredictor(Calibrated):
         if not has_sides:
             y = self._matched(prediction, label)
         if self.model is not None:
-            self.model.learn(features, y)
+            self.model.learn(features, y, prediction)
         calibrator._score(prediction, y, row := bytearray(8 * row_width(len(calibrator.epsilons))))
         category = calibrator._category_of(prediction, y)
         if has_sides:
@@ -115,7 +128,7 @@ class SetPredictor(Calibrated):
         if has_sides or self.model is None:
             y = self.two_classes.side(label) if has_sides else plain_match(label, served.classes) or label  # type: ignore[assignment]
         if self.model is not None and features is not None:
-            self.model.learn(features, y)
+            self.model.learn(features, y, structs.replace(served, memo=b""))
         chance = dict(zip(served.classes, served.class_probabilities, strict=False)).get(y, 0.0)
         row = served_row(served, self.calibrator.epsilons, y, 1.0 - chance, None)
         if has_sides:

@@ -34,7 +34,10 @@ def _from_format_1(name: str, part: Any) -> Any:
         no_cycle = pack(np.zeros(0, cycle.CYCLE))
         return [
             part[0],
-            [[category, states, _levels(levels), window, no_cycle] for category, states, levels, window in part[1]],
+            [
+                [category, states, _levels(levels), window, no_cycle]
+                for category, states, levels, window in part[1]
+            ],
         ]
     if name in ("recent", "recent/older"):  # the by-id stage's values are lists, and stay as they are
         return {id: label if type(label) is list else [label, None] for id, label in part.items()}

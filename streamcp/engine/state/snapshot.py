@@ -21,7 +21,7 @@ from streamcp.settings.changes import require_fit
 VERSION = 2
 RIVER = metadata.version("river")
 MAGIC = b"streamcp-state\n"
-PICKLE, MODEL_CODE = "pickle", "model_code"
+PICKLE, MODEL_CODE, RENEWAL = "pickle", "model_code", "renewal"
 Reset = Literal["key", "model", "monitors"]
 Parts = dict[str, bytes]
 RESET_MODEL = "`streamcp state reset CONFIG --model` starts the models and their calibration afresh"
@@ -91,8 +91,11 @@ def signed(parts: Parts, secret: bytes | None) -> Parts:
     """A key's parts from a file that the user vouches for."""
     if PICKLE not in parts:
         return parts
-    stored = unseal("a pickled model", parts[PICKLE])
-    return parts | {PICKLE: seal(stored | {"signature": signature(stored["pickle"], secret)})}
+    own = {name: unseal("a pickled model", parts[name]) for name in (PICKLE, RENEWAL) if name in parts}
+    rival = own.get(RENEWAL, {}).get("rival") or own
+    for stored in (own[PICKLE], rival[PICKLE]):
+        stored["signature"] = signature(stored["pickle"], secret)
+    return parts | {name: seal(part) for name, part in own.items()}
 
 
 def require_signed(stored: dict[str, Any], secret: bytes | None) -> None:

@@ -11,7 +11,7 @@ from streamcp.engine.controls import BY_ID, KEYS
 from streamcp.engine.events import ALERTS, Output, encode
 from streamcp.engine.published import ended, take_over
 from streamcp.engine.state.description import describe_keys
-from streamcp.engine.state.snapshot import MODEL_CODE, PICKLE, Reset, Snapshot
+from streamcp.engine.state.snapshot import MODEL_CODE, PICKLE, RENEWAL, Reset, Snapshot
 from streamcp.errors import Refused, Stopped
 from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
@@ -226,7 +226,7 @@ def _rebuilt(cluster: Cluster, rewrite: Rewrite, number: int, models_go: bool, a
         if not models_go:
             raise
         shard = cluster.inbox.finish(
-            rebuild(cluster, contents, cursor, leave_out=("model", PICKLE, MODEL_CODE))
+            rebuild(cluster, contents, cursor, leave_out=("model", PICKLE, MODEL_CODE, RENEWAL))
         )
     for lane in shard.lanes:
         if rewrite.keys_move(number):

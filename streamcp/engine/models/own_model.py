@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
-from streamcp.engine.predictors.moments import MOMENTS
+from streamcp.engine.models.moments import MOMENTS
 
 TARGET = 0  # the row that no feature has
 NO_ROW = -1
@@ -21,6 +21,7 @@ class OwnModel:
         self._rows: dict[Any, int] = {}  # by a number's name, or by a text's name and value
         self._category_counts: dict[Any, int] = {}
         self._block = Block(np.zeros(1, MOMENTS), *more)
+        self._capacity = 1  # the table's length
 
     @property
     def _table(self) -> Array:
@@ -36,8 +37,9 @@ class OwnModel:
                 return NO_ROW
             self._category_counts[feature[0]] = count + 1
         row = self._rows[feature] = len(self._rows) + 1
-        if row >= len(self._table):
-            self._block.replace({TABLE: grown(self._table, 2 * row)})
+        if row >= self._capacity:
+            self._capacity = 2 * row
+            self._block.replace({TABLE: grown(self._table, self._capacity)})
         return row
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:
@@ -55,3 +57,4 @@ class OwnModel:
         self._rows = {name: row for row, name in enumerate(names, 1)}
         self._category_counts = dict(Counter(name[0] for name in names if isinstance(name, tuple)))
         self._block.replace({TABLE: unpack(state["table"], MOMENTS)})
+        self._capacity = len(self._table)

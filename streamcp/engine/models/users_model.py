@@ -6,46 +6,74 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from streamcp.conformal import checks
-from streamcp.engine.predictors.code_digest import code_digest
+from streamcp.conformal import Prediction, checks
+from streamcp.engine.models.code_digest import code_digest
 from streamcp.engine.state.snapshot import MODEL_CODE, PICKLE, RESET_MODEL, pickle_model, unpickle_model
 from streamcp.errors import Refused, Stopped, Unusable
 from streamcp.features import Features
 from streamcp.settings import Settings
 from streamcp.text import as_text
 
+_ASKED_BY = {"regression": "predict_one", "classification": "predict_proba_one", "anomaly": "score_one"}
+
+
+def from_factory(kind: str) -> tuple[Any, Any]:
+    """A new model, and the digest of the code that made it."""
+    module, _, factory = kind.partition(":")
+    if not factory:
+        raise Refused(
+            f'model.kind: expected auto, linear, tree, ridge, knn, gaussian or package.module:factory, got "{kind}"'
+        )
+    try:
+        home = importlib.import_module(module)
+        return getattr(home, factory)(), code_digest(home, factory)
+    except Exception as error:
+        raise Refused(f"model.kind: {kind} did not give a model: {type(error).__name__}: {error}") from error
+
+
+def last_step(model: Any) -> Any:
+    """A river pipeline has every kind of method, whatever its last step can do."""
+    while hasattr(model, "_last_step"):
+        model = model._last_step
+    return model
+
 
 class UsersModel:
     __slots__ = ("_classifies", "_code", "inner", "most_categories")
 
-    def __init__(self, settings: Settings) -> None:
-        kind, self._classifies = settings.model.kind, settings.classifies
+    def __init__(self, settings: Settings, inner: Any, code: Any) -> None:
+        self.inner, self._code, self._classifies = inner, code, settings.classifies
         self.most_categories = settings.limits.categories  # it keeps its own, as it likes
-        module, _, factory = kind.partition(":")
-        if not factory:
+        self._require_fit(settings)
+
+    def _require_fit(self, settings: Settings) -> None:
+        kind, task = settings.model.kind, settings.model.task
+        for method in ("learn_one", _ASKED_BY[task]):
+            if not hasattr(last_step(self.inner), method):
+                raise Refused(f"model.kind: {kind} gave a model without {method}, which {task} needs")
+        if settings.model.horizon != 1:
+            raise Refused(f"model.horizon is for a forecaster, and {kind} gave a model without forecast")
+        if task == "anomaly" and getattr(self.inner, "_supervised", False):
             raise Refused(
-                f'model.kind: expected linear, tree, ridge, knn, gaussian or package.module:factory, got "{kind}"'
+                f"model.kind: {kind} gave a detector that needs labels, which anomaly does not have"
             )
-        try:
-            home = importlib.import_module(module)
-            self.inner, self._code = getattr(home, factory)(), code_digest(home, factory)
-        except Exception as error:
-            raise Refused(
-                f"model.kind: {kind} did not give a model: {type(error).__name__}: {error}"
-            ) from error
-        for method in ("learn_one", "predict_proba_one" if settings.classifies else "predict_one"):
-            if not hasattr(self.inner, method):
-                raise Refused(
-                    f"model.kind: {kind} gave a model without {method}, which {settings.model.task} needs"
-                )
 
-    def predict(self, features: Features) -> Any:
-        return _guarded(
+    def predict(self, features: Features, seq: int) -> tuple[Any, bytes]:
+        return guarded(
             "predicting", self._probabilities if self._classifies else self._point, features.as_dict()
-        )
+        ), b""
 
-    def learn(self, features: Features, y: Any) -> None:
-        _guarded("learning", self.inner.learn_one, features.as_dict(), y)
+    def learn(self, features: Features, y: Any, issued: Prediction[Any]) -> None:
+        guarded("learning", self.inner.learn_one, features.as_dict(), y)
+
+    def score(self, features: Features) -> float:
+        return float(guarded("scoring", self._score, features.as_dict()))
+
+    def learn_unlabelled(self, features: Features) -> None:
+        guarded("learning", self.inner.learn_one, features.as_dict())
+
+    def _score(self, x: dict[str, Any]) -> float:
+        return checks.number("the score", self.inner.score_one(x))
 
     def _point(self, x: dict[str, Any]) -> float:
         point = self.inner.predict_one(x)  # some river models answer None until they have learnt
@@ -70,7 +98,7 @@ class UsersModel:
             self.inner = unpickle_model(parts.pop(PICKLE), secret)
 
 
-def _guarded(doing: str, call: Callable[..., Any], *arguments: Any) -> Any:
+def guarded(doing: str, call: Callable[..., Any], *arguments: Any) -> Any:
     """Only what the user's code raises can be the record's fault, and not even that if the machine is full."""
     try:
         return call(*arguments)

@@ -1,6 +1,6 @@
-"""The default models: linear, on standardised and clipped features, learnt by bounded steps.
+"""Linear models: on standardised and clipped features, learnt by bounded steps.
 
-A default must take raw features with no tuning, and plain gradient descent diverges on unscaled features or
+A built-in model must take raw features with no tuning, and plain gradient descent diverges on unscaled features or
 one spike. So each number is standardised by running moments and clipped (`moments.py`), and each text value
 is a feature of its own that counts as 1.
 
@@ -21,10 +21,10 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.checks import LARGEST
+from streamcp.conformal import Prediction
 from streamcp.conformal.compiled import Array, Direct, grown, inlined, kernel, matrix, pack, unpack, vector
-from streamcp.engine.predictors import moments
-from streamcp.engine.predictors.own_model import NO_ROW, TABLE, TARGET, OwnModel
+from streamcp.engine.models import moments
+from streamcp.engine.models.own_model import NO_ROW, TABLE, TARGET, OwnModel
 from streamcp.features import Features, Shape
 
 INTERCEPT = TARGET
@@ -38,18 +38,18 @@ MOST_MIXES = 32  # of text values whose rows a model keeps at hand
 
 
 @inlined
-def _arrays(block: int) -> tuple[Array, Array]:
+def arrays(block: int) -> tuple[Array, Array]:
     return vector(block, TABLE, moments.MOMENTS), matrix(block, WEIGHTS, np.float64)
 
 
 @inlined
 def _example(block: int, rows: bytes, values: bytes) -> tuple[Array, Array, Array, Array]:
-    table, weights = _arrays(block)
+    table, weights = arrays(block)
     return table, weights, np.frombuffer(rows, np.int64), np.frombuffer(values, np.float64)
 
 
 @inlined
-def _activation(table: Array, weights: Array, output: int, rows: Array, values: Array) -> float:
+def activation(table: Array, weights: Array, output: int, rows: Array, values: Array) -> float:
     total: float = weights[output, INTERCEPT]
     for at, row in enumerate(rows):
         if row != NO_ROW:
@@ -77,26 +77,26 @@ def _step(table: Array, weights: Array, output: int, rows: Array, values: Array,
 
 
 @kernel
-def _softmax(table: Array, weights: Array, rows: Array, values: Array) -> Array:
+def softmax(table: Array, weights: Array, rows: Array, values: Array) -> Array:
     odds = np.empty(len(weights))
     for output in range(len(weights)):
-        odds[output] = _activation(table, weights, output, rows, values)
+        odds[output] = activation(table, weights, output, rows, values)
     odds = np.exp(odds - odds.max())
     probabilities: Array = odds / odds.sum()
     return probabilities
 
 
 @kernel
-def _point(table: Array, weights: Array, rows: Array, values: Array) -> float:
-    return float(table[TARGET].mean + table[TARGET].spread * _activation(table, weights, 0, rows, values))
+def point(table: Array, weights: Array, rows: Array, values: Array) -> float:
+    return float(table[TARGET].mean + table[TARGET].spread * activation(table, weights, 0, rows, values))
 
 
 @kernel
-def _fit(table: Array, weights: Array, rows: Array, values: Array, y: float) -> None:
+def fit(table: Array, weights: Array, rows: Array, values: Array, y: float) -> None:
     moments.learn(table, TARGET, y)
     rate, target = _learn_moments(table, rows, values, NUMBER_RATE), table[TARGET]
     if target.spread > 0:
-        error = (y - target.mean) / target.spread - _activation(table, weights, 0, rows, values)
+        error = (y - target.mean) / target.spread - activation(table, weights, 0, rows, values)
         _step(table, weights, 0, rows, values, rate * min(max(error, -HUBER), HUBER))
 
 
@@ -104,75 +104,91 @@ def _fit(table: Array, weights: Array, rows: Array, values: Array, y: float) -> 
 @kernel
 def _predict_number(block: int, packed_rows: bytes, packed_values: bytes) -> float:
     table, weights, rows, values = _example(block, packed_rows, packed_values)
-    return _point(table, weights, rows, values)
+    return point(table, weights, rows, values)
 
 
 @Direct
 @kernel
 def _learn_number(block: int, packed_rows: bytes, packed_values: bytes, y: float) -> None:
     table, weights, rows, values = _example(block, packed_rows, packed_values)
-    _fit(table, weights, rows, values, y)
-
-
-@kernel
-def _run(blocks: Array, rows: Array, models: Array, values: Array, labels: Array) -> Array:
-    points = np.empty(len(models))
-    for at, model in enumerate(models):
-        table, weights = _arrays(blocks[model])
-        points[at] = _point(table, weights, rows[model], values[at])
-        if not abs(points[at]) < LARGEST:
-            return points[:at]
-        _fit(table, weights, rows[model], values[at], labels[at])
-    return points
+    fit(table, weights, rows, values, y)
 
 
 @Direct
 @kernel
 def _predict_classes(block: int, packed_rows: bytes, packed_values: bytes) -> Array:
     table, weights, rows, values = _example(block, packed_rows, packed_values)
-    return _softmax(table, weights, rows, values)
+    return softmax(table, weights, rows, values)
+
+
+@kernel
+def fit_class(table: Array, weights: Array, rows: Array, values: Array, label: int) -> None:
+    table[TARGET].count += 1
+    rate = _learn_moments(table, rows, values, CLASS_RATE)
+    probabilities = softmax(table, weights, rows, values)
+    for output in range(len(weights)):
+        _step(table, weights, output, rows, values, rate * ((output == label) - probabilities[output]))
 
 
 @Direct
 @kernel
 def _learn_class(block: int, packed_rows: bytes, packed_values: bytes, label: int) -> None:
     table, weights, rows, values = _example(block, packed_rows, packed_values)
-    table[TARGET].count += 1
-    rate = _learn_moments(table, rows, values, CLASS_RATE)
-    probabilities = _softmax(table, weights, rows, values)
-    for output in range(len(weights)):
-        _step(table, weights, output, rows, values, rate * ((output == label) - probabilities[output]))
+    fit_class(table, weights, rows, values, label)
 
 
-class _Linear(OwnModel):
-    def __init__(self, most_categories: int = 1000) -> None:
-        super().__init__(most_categories, np.zeros((1, 1)))
+class Linear(OwnModel):
+    def __init__(self, most_categories: int = 1000, *more: Array) -> None:
+        super().__init__(most_categories, np.zeros((1, 1)), *more)
         self._classes: dict[Any, int] = {}
         self._shape: Shape | None = None
-        self._known: dict[tuple[str, ...], bytes] = {}  # the rows of examples of that shape, by their texts
+        self._known: dict[tuple[str, ...], bytes] = {}  # the places of examples of that shape, by their texts
 
-    def _rows_of(self, features: Features, learning: bool) -> bytes:
+    @property
+    def handle(self) -> int:
+        return self._block.handle
+
+    def places_of(self, features: Features, learning: bool) -> bytes:
+        """Where its features are in the arrays, packed for a kernel. Learning makes room for new ones."""
         shape = features.shape
         if shape is not self._shape:
             self._shape, self._known = shape, {}
         elif (packed := self._known.get(features.texts)) is not None:
             return packed
-        texts = iter(features.texts)
-        rows = [
-            self._row((name, next(texts)) if is_text else name, learning)
-            for name, is_text in zip(shape.names, shape.is_text, strict=True)
-        ]
-        packed = array("q", rows).tobytes()
-        if learning:
+        before = self._sizes()
+        places = self._places(features, learning)
+        if learning and self._sizes() != before:
             self._make_room()
-        if NO_ROW not in rows and len(self._known) < MOST_MIXES:
+        packed = array("q", places).tobytes()
+        if len(self._known) < MOST_MIXES and self._is_lasting(places):
             self._known[features.texts] = packed
         return packed
 
+    def _places(self, features: Features, learning: bool) -> list[int]:
+        texts, shape = iter(features.texts), features.shape
+        return [
+            self._row((name, next(texts)) if is_text else name, learning)
+            for name, is_text in zip(shape.names, shape.is_text, strict=True)
+        ]
+
+    def _is_lasting(self, places: list[int]) -> bool:
+        return NO_ROW not in places
+
+    def _output(self, y: Any) -> int:
+        if y not in self._classes:
+            self._classes[y] = len(self._classes)
+            self._make_room()
+        return self._classes[y]
+
+    def _sizes(self) -> tuple[int, ...]:
+        return (self._capacity,)
+
     def _make_room(self) -> None:
-        table, weights = self._block.arrays()
-        if weights.shape != (shape := (len(self._classes) or 1, len(table))):
-            self._block.fill(table, grown(weights, *shape))
+        self._block.fill(*self._grown(self._block.arrays()))
+
+    def _grown(self, arrays: list[Array]) -> list[Array]:
+        arrays[WEIGHTS] = grown(arrays[WEIGHTS], len(self._classes) or 1, self._capacity)
+        return arrays
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"weights": pack(self._block[WEIGHTS]), "classes": list(self._classes)}
@@ -184,38 +200,27 @@ class _Linear(OwnModel):
         self._classes = {name: output for output, name in enumerate(state["classes"])}
 
 
-class LinearRegressor(_Linear):
+class LinearRegressor(Linear):
     """Linear regression that survives unscaled features, spikes and a wild label."""
 
-    def predict(self, features: Features) -> float:
-        return _predict_number.call(self._block.handle, self._rows_of(features, False), features.numbers)
+    def predict(self, features: Features, seq: int) -> tuple[float, bytes]:
+        return _predict_number.call(
+            self._block.handle, self.places_of(features, False), features.numbers
+        ), b""
 
-    def learn(self, features: Features, y: float) -> None:
-        rows = self._rows_of(features, True)
+    def learn(self, features: Features, y: float, issued: Prediction[Any]) -> None:
+        rows = self.places_of(features, True)
         _learn_number.call(self._block.handle, rows, features.numbers, y)
 
 
-def predict_and_learn(
-    models: list[LinearRegressor], shape: Shape, of_rows: Array, values: Array, labels: Array
-) -> Array:
-    """Each row in turn, by the model that `of_rows` gives it. It stops before a prediction that is out of range."""
-    numbers = Features(shape, b"", ())
-    rows = np.frombuffer(b"".join([model._rows_of(numbers, True) for model in models]), np.int64)
-    blocks = np.array([model._block.handle for model in models])
-    return _run(blocks, rows.reshape(len(models), -1), of_rows, np.ascontiguousarray(values), labels)
-
-
-class LinearClassifier(_Linear):
+class LinearClassifier(Linear):
     """Softmax regression that survives unscaled features and spikes."""
 
-    def predict(self, features: Features) -> dict[Any, float]:
-        rows = self._rows_of(features, False)
+    def predict(self, features: Features, seq: int) -> tuple[dict[Any, float], bytes]:
+        rows = self.places_of(features, False)
         probabilities = _predict_classes.call(self._block.handle, rows, features.numbers)
-        return dict(zip(self._classes, probabilities.tolist()))  # noqa: B905 (there is a row before any class)
+        return dict(zip(self._classes, probabilities.tolist())), b""  # noqa: B905 (there is a row before any class)
 
-    def learn(self, features: Features, y: Any) -> None:
-        if y not in self._classes:
-            self._classes[y] = len(self._classes)
-            self._make_room()
-        rows = self._rows_of(features, True)
-        _learn_class.call(self._block.handle, rows, features.numbers, self._classes[y])
+    def learn(self, features: Features, y: Any, issued: Prediction[Any]) -> None:
+        output, rows = self._output(y), self.places_of(features, True)
+        _learn_class.call(self._block.handle, rows, features.numbers, output)

@@ -7,9 +7,10 @@ in a regression tree's leaves get bounded values. The two kernels only let Pytho
 from itertools import islice
 from typing import Any
 
+from streamcp.conformal import Prediction
 from streamcp.conformal.compiled import Array, kernel
-from streamcp.engine.predictors import moments
-from streamcp.engine.predictors.own_model import NO_ROW, TARGET, OwnModel
+from streamcp.engine.models import moments
+from streamcp.engine.models.own_model import NO_ROW, TARGET, OwnModel
 from streamcp.engine.state.snapshot import PICKLE, pickle_model, unpickle_model
 from streamcp.features import Features
 
@@ -73,11 +74,11 @@ class TreeRegressor(_Tree):
                 self._row((name, value), learning)
         return super()._inputs(numbers, learning)
 
-    def predict(self, features: Features) -> float:
+    def predict(self, features: Features, seq: int) -> tuple[float, bytes]:
         x, target = features.as_dict(), self._table[TARGET]
-        return float(target["mean"] + target["spread"] * self.inner.predict_one(self._inputs(x, False)))
+        return float(target["mean"] + target["spread"] * self.inner.predict_one(self._inputs(x, False))), b""
 
-    def learn(self, features: Features, y: float) -> None:
+    def learn(self, features: Features, y: float, issued: Prediction[Any]) -> None:
         x = features.as_dict()
         _learn(self._table, TARGET, y)
         # Clipped labels go into the categories' means too, or one wild label would be many wild inputs.
@@ -108,8 +109,8 @@ class TreeClassifier(_Tree):
                     inputs[f"{name}\0"] = inputs.pop(name)
         return inputs
 
-    def predict(self, features: Features) -> Any:
-        return self.inner.predict_proba_one(self._inputs(features.as_dict(), False))
+    def predict(self, features: Features, seq: int) -> tuple[Any, bytes]:
+        return self.inner.predict_proba_one(self._inputs(features.as_dict(), False)), b""
 
-    def learn(self, features: Features, y: Any) -> None:
+    def learn(self, features: Features, y: Any, issued: Prediction[Any]) -> None:
         self.inner.learn_one(self._inputs(features.as_dict(), True), y)

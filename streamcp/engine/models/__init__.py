@@ -1,0 +1,1 @@
+"""What turns features into a point prediction or probabilities: our own models, and the user's."""
