@@ -30,6 +30,7 @@ from streamcp.conformal.tracker import allowed_misses
 
 TOO_OFTEN = 3.0  # times the odds of ε: a reference of 1,000 scores is itself off by up to two
 FREEZE = math.log(10_000)  # the evidence for that. It is counted to twice this, so a lull does not thaw it
+BY_CHANCE = 2.5  # times ε: a whole window with no more flags thaws it, or an unlucky reference would stay for ever
 RISEN = 0.6  # the share of unflagged scores above the reference's median that shows a change
 
 
@@ -121,6 +122,8 @@ class AnomalyCalibrator(Calibrator):
         if self._evidence == 0 or len(self._waiting) >= self.window:
             unflagged = len(self._waiting) - self._flags
             has_changed = self._evidence > 0 and (self._high > RISEN * unflagged or self._flags > unflagged)
+            if self._flags <= BY_CHANCE * self.epsilons[0] * len(self._waiting):
+                self.frozen, self._evidence = self.frozen and len(self._waiting) < self.window, 0.0
             if has_changed or not self.frozen:
                 self._admit()
             if has_changed:

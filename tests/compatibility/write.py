@@ -28,7 +28,7 @@ from tests.compatibility.surface import surface
 from tests.engine import scenarios
 
 # To keep the files small, a scenario gives the first records of one key. This one gives all of all its keys.
-WHOLE, FIRST_RECORDS = "linear-joined", 105
+WHOLE, FIRST_RECORDS = "auto-joined", 105
 KEYED = {"target": "y", "key": "region", "time": "at", "features": ["a"]}
 EXACT = [
     {"class": "RidgeRegressor"},
@@ -169,7 +169,7 @@ def write(folder):
     )
     write_engine(folder / "in_order.state", joined({"in_order": True, "wait": 30}), keyless_rows(100))
     long = [row | {"region": "north"} for row in keyless_rows(COMPRESS_FROM + 4 * BLOCK, labelled=0.01)]
-    write_engine(folder / "compressed_ledger.state", joined({"have_key": True}), long)
+    write_engine(folder / "compressed_ledger.state", joined({"have_key": True}, model={"kind": "linear"}), long)
     for settings in EXACT:
         write_exact(folder / f"{settings['class']}.exact", settings | {"window": 30})
     for kind in ("linear", "tree"):

@@ -13,7 +13,7 @@ KEYS = ("north", "south", "east")
 _CLASSES = {"task": "classification"}
 # What the label is, then the settings that differ from the defaults.
 _SETUPS = {
-    "linear": ("number", {"fields": {"lags": [1, 3, "20s"]}, "conformal": {"epsilon": [0.2, 0.1]}}),
+    "auto": ("number", {"fields": {"lags": [1, 3, "20s"]}, "conformal": {"epsilon": [0.2, 0.1]}}),
     "tree": ("number", {"model": {"kind": "tree"}, "conformal": {"calibration": "window", "window": 50}}),
     "user": ("number", {"model": {"kind": f"{MODELS}:regressor"}, "monitor": {"stride": 2}}),
     "ridge": ("number", {"model": {"kind": "ridge", "window": 60}, "conformal": {"epsilon": [0.2, 0.1]}}),
@@ -24,7 +24,7 @@ _SETUPS = {
         {"model": _CLASSES | {"kind": "knn", "k": 2, "window": 60}, "conformal": {"mondrian": "label"}},
     ),
     "supplied": ("number", {"fields": {"prediction": "guess"}, "conformal": {"mondrian": "shop"}}),
-    "linear_classes": (
+    "auto_classes": (
         "class",
         {"model": _CLASSES, "fields": {"lags": [2]}, "conformal": {"mondrian": "label"}},
     ),

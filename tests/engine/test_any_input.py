@@ -70,7 +70,7 @@ _RAW = st.one_of(
 
 @pytest.mark.parametrize(
     "scenario",
-    ["linear-inline", "supplied-joined", "linear_classes-joined", "supplied_classes-inline", "ridge-inline"],
+    ["auto-inline", "supplied-joined", "auto_classes-joined", "supplied_classes-inline", "ridge-inline"],
 )
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(_RAW, min_size=4, max_size=10))
