@@ -11,7 +11,7 @@ if TYPE_CHECKING:
         Prediction,
         RegressionCalibrator,
     )
-    from streamcp.monitors import Alert, ValidityMonitor
+    from streamcp.monitors import Alert, FleetMonitor, ValidityMonitor
 
 __version__ = "1.1.0.dev0"
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "ClassificationCalibrator",
     "ConformalClassifier",
     "ConformalRegressor",
+    "FleetMonitor",
     "Outcome",
     "Prediction",
     "RegressionCalibrator",

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import urllib3
 
+from streamcp import __version__
+
 # Its records quote the address, which for a webhook is a secret.
 logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
@@ -47,7 +49,7 @@ def request(
                 "GET" if body is None else "POST",
                 url,
                 body=body,
-                headers=headers,
+                headers={"User-Agent": f"streamcp/{__version__}", **headers},
                 timeout=timeout,
                 retries=False,
                 redirect=False,

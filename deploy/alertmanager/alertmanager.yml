@@ -14,6 +14,14 @@ inhibit_rules:
   - source_matchers: ['alertname="StreamcpUnderCoverage"']
     target_matchers: ['alertname="StreamcpDrift"']
     equal: [pipeline]
+  # For what workers send themselves (alerts.alertmanager): a fleet's page stands in for its keys' alerts,
+  # and a key's page for the warnings that the same change has set off.
+  - source_matchers: ['scope="fleet"', 'severity="critical"']
+    target_matchers: ['scope="key"', 'group=~".+"']
+    equal: [pipeline]
+  - source_matchers: ['group=~".+"', 'severity="critical"']
+    target_matchers: ['group=~".+"', 'severity=~"warning|info"']
+    equal: [pipeline, group]
 
 # Put your own pager and ticket queue here. Until then, alerts show only on Alertmanager's page.
 receivers:

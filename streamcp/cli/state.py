@@ -122,8 +122,8 @@ def _import(cluster: "Cluster", args: argparse.Namespace) -> int:
     print(f"Imported {count:,} keys into {cluster.topics.state}.", file=sys.stderr)
     if incidents:
         print(
-            f"{incidents:,} incidents were open when the file was saved. They stay open, and count in the metrics, "
-            "but their alerts are not sent again. `streamcp state reset CONFIG --monitors` closes them.",
+            f"{incidents:,} incidents were open when the file was saved. They end like any other, and count in the "
+            "metrics, but their alerts are not sent again. `streamcp accept CONFIG` ends them at once.",
             file=sys.stderr,
         )
     return 0

@@ -30,7 +30,9 @@ from streamcp.conformal.tracker import allowed_misses
 
 TOO_OFTEN = 3.0  # times the odds of ε: a reference of 1,000 scores is itself off by up to two
 FREEZE = math.log(10_000)  # the evidence for that. It is counted to twice this, so a lull does not thaw it
-BY_CHANCE = 2.5  # times ε: a whole window with no more flags thaws it, or an unlucky reference would stay for ever
+BY_CHANCE = (
+    2.5  # times ε: a whole window with no more flags thaws it, or an unlucky reference would stay for ever
+)
 RISEN = 0.6  # the share of unflagged scores above the reference's median that shows a change
 
 

@@ -51,6 +51,7 @@ class Context:
         self.allows_stretches = plain_model and not (looks_at_each or settings.exact or self.flags)
         self.has_own_model = not (self.is_served or settings.exact or self.flags)
         self.classifies = settings.classifies
+        self.watches_fleet = bool(settings.fields.key) and settings.monitor.fleet
         self.limits = settings.limits
         self.wait = None if settings.labels.wait is None else seconds(settings.labels.wait)
         self.grace = seconds(settings.labels.grace)

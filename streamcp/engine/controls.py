@@ -1,6 +1,7 @@
 """Records that one stage of the engine sends to another. On Kafka they pass through the internal topics."""
 
 import zlib
+from datetime import datetime
 
 import msgspec
 from msgspec import UNSET, Struct, structs
@@ -89,7 +90,16 @@ class Activity(Struct, tag="activity", omit_defaults=True):
         self.reason = how
 
 
-Control = Opened | Closed | Matches | Idle | Expire | Restart | Activity
+class Outcomes(Struct, tag="outcomes"):
+    """For the fleet monitor: each one's key, and whether it was a hit, a miss or still warming up."""
+
+    keys: list[str | None]
+    codes: bytes
+    time: datetime | None
+    """That of the last."""
+
+
+Control = Outcomes | Opened | Closed | Matches | Idle | Expire | Restart | Activity
 _decode = msgspec.json.Decoder(Control).decode
 
 

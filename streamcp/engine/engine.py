@@ -59,7 +59,7 @@ class Engine:
     def handle_many(self, records: Sequence[Record]) -> Results:
         """The events of each in turn. How records are cut into batches changes none of them."""
         self.keys.take_all(records, self._pass_on)
-        return self.keys.results()
+        return self.keys.results(of_all_keys=True)
 
     def _pass_on(self) -> None:
         context = self._context

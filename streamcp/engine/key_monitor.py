@@ -42,7 +42,7 @@ class KeyMonitor(ValidityMonitor):
     def attend(self, stop: int, seq: int, category: Any) -> list[Alert]:
         """Do what the tape's loop has stopped for."""
         if stop == step.INPUT_NEWS:
-            return self._versioned(self.inputs().news(seq))
+            return self._versioned(self._grouped(self.inputs().news(seq)))
         if stop == step.OUTCOME_NEWS:
             return self._versioned(self._news(self._watches[category]))
         if stop == step.SAMPLE_FULL:
@@ -55,7 +55,7 @@ class KeyMonitor(ValidityMonitor):
 
     def take_inputs(self, x: dict[str, Any], seq: int) -> list[Alert]:
         """For inputs that cannot go on the tape, once that has run."""
-        return self._versioned(self.inputs().update(x, seq))
+        return self._versioned(self._grouped(self.inputs().update(x, seq)))
 
     @property
     def open_incidents(self) -> list[Alert]:
@@ -91,7 +91,7 @@ class KeyMonitor(ValidityMonitor):
             )
         drift = [alert for alert in incidents if alert.kind == INPUT_DRIFT]
         if drift or self._inputs:
-            self.inputs().reopen(drift[-1] if drift else None)
+            self.inputs().reopen(drift)
 
     def state(self) -> Any:
         return [[watch.state() for watch in self._watches.values()], self._inputs and self._inputs.state()]

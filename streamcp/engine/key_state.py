@@ -5,23 +5,25 @@ from typing import Any
 import msgspec
 
 from streamcp.engine.context import Context
+from streamcp.engine.fleet import Fleet, is_page
 from streamcp.engine.labels.join import Join
 from streamcp.engine.labels.quiet import Seen
 from streamcp.engine.scorer import Scorer
 from streamcp.engine.step import INPUTS, ISSUE, SETTLE, pack_step
 from streamcp.features import Shape
-from streamcp.monitors.alerts import resolved
+from streamcp.monitors.alerts import Alert, resolved
 from streamcp.records.reading import WHOLE, Reading
 
 
 class KeyState(Scorer):
-    __slots__ = ("join", "latest", "seen")
+    __slots__ = ("fleet", "join", "latest", "seen")
 
     def __init__(self, context: Context, key: str | None) -> None:
         super().__init__(context, key)
         self.join: Join | None = None
         self.latest: float | None = None  # the time of its last record, if that counts
         self.seen: Seen | None = None
+        self.fleet: Fleet | None = None  # the null key's
 
     def take(self, reading: Reading) -> None:
         if self.levels != self.context.levels:
@@ -89,6 +91,25 @@ class KeyState(Scorer):
         self.context.tape.run()
         self.announce([resolved(alert, self.seq, "restarted") for alert in self.open_incidents], None)
 
+    def restart_fleet(self) -> None:
+        if self.fleet:
+            self.announce(self.fleet.closed(), None)
+            self.fleet = Fleet()
+
+    @property
+    def only_counts(self) -> bool:
+        return super().only_counts or (not self.records and self.fleet is not None)
+
+    @property
+    def open_incidents(self) -> list[Alert]:
+        return super().open_incidents + (self.fleet.open_incidents if self.fleet else [])
+
+    def reopen(self, incidents: list[Alert]) -> None:
+        super().reopen([alert for alert in incidents if not is_page(alert)])
+        if self.fleet or any(map(is_page, incidents)):
+            self.fleet = self.fleet or Fleet()
+            self.fleet.reopen(incidents)
+
     @property
     def pending(self) -> int:
         return self.join.pending.size if self.join else 0
@@ -98,7 +119,9 @@ class KeyState(Scorer):
         return self.join.early.store.size if self.join else 0
 
     def parts(self, changed_only: bool) -> dict[str, Any]:
-        own = {"seen": self.seen} if self.seen else {}
+        own = ({"seen": self.seen} if self.seen else {}) | (
+            {"fleet": self.fleet._state()} if self.fleet else {}
+        )
         return super().parts(changed_only) | own | (self.join.parts(changed_only) if self.join else {})
 
     def mark_saved(self) -> None:
@@ -109,6 +132,9 @@ class KeyState(Scorer):
     def load(self, parts: dict[str, Any]) -> None:
         super().load(parts)
         self.seen = msgspec.convert(parts.pop("seen", None), Seen | None)
+        if "fleet" in parts:
+            self.fleet = Fleet()
+            self.fleet._restore(parts.pop("fleet"))
         if "join" in parts:
             self.join = Join(self)
             self.join.load(parts)

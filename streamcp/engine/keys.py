@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+
+from msgspec import structs
 
 from streamcp.engine.context import Context
 from streamcp.engine.controls import (
@@ -13,13 +16,17 @@ from streamcp.engine.controls import (
     Item,
     Matches,
     Notice,
+    Outcomes,
     Restart,
     addressed,
     bucket_of,
 )
 from streamcp.engine.deadlines import Deadlines
+from streamcp.engine.events import OUTCOMES
+from streamcp.engine.fleet import Fleet, outcomes_in
 from streamcp.engine.key_state import KeyState
 from streamcp.engine.labels.join import Join
+from streamcp.engine.results import Results
 from streamcp.engine.stage import Census, Stage
 from streamcp.engine.state.snapshot import PICKLE, Parts, Reset
 from streamcp.engine.stretches import SHORTEST, Stretches
@@ -38,6 +45,7 @@ class Keys(Stage[KeyState]):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.deadlines = Deadlines(context, self.members)
+        self._cold: set[str | None] = set()  # the keys whose latest region, in this process, was warming up
         try:
             self.new_member(None)
         except ValueError as error:
@@ -51,7 +59,7 @@ class Keys(Stage[KeyState]):
         return PICKLE in self.new_member(None).parts(False)
 
     def census(self) -> Census:
-        found = Census()
+        found = Census(unbounded=len(self._cold))
         for state in self.members.values():
             found.keys += state.records > 0
             found.pending += state.pending
@@ -59,6 +67,32 @@ class Keys(Stage[KeyState]):
             found.incidents += state.open_incidents
             found.unwatched.update(state.monitor.unwatched_inputs)
         return found
+
+    def clock_inputs(self) -> set[str]:
+        """Keys mostly have the same inputs, so the first few speak for all."""
+        return {
+            str(name) for state in islice(self.members.values(), 20) for name in state.monitor.clock_inputs
+        }
+
+    def results(self, of_all_keys: bool = False) -> Results:
+        """A stage that has only some of the keys forwards their outcomes to the fleet monitor."""
+        results, context = super().results(), self.context
+        for key, event in dict(zip(results.prediction_keys, results.predictions, strict=True)).items():
+            self._cold.add(key) if event.warming_up and key in self.members else self._cold.discard(key)
+        if results.outcomes and context.watches_fleet:
+            if not of_all_keys:
+                context.forwarded.append((KEYS, Notice(None, outcomes_in(results))))
+            elif news := self._fleet().take(outcomes_in(results), context.settings):
+                times = results.outcome_times
+                results.place(
+                    [(OUTCOMES, at + 1, [structs.replace(alert, time=times[at])]) for at, alert in news]
+                )
+        return results
+
+    def _fleet(self) -> Fleet:
+        counter = self._null_key()
+        counter.fleet = counter.fleet or Fleet()
+        return counter.fleet
 
     def evidence(self, key: str | None) -> dict[str, float]:
         state = self.members.get(key)  # an idle key may have been dropped
@@ -78,6 +112,7 @@ class Keys(Stage[KeyState]):
             return
         state = self.members[key]
         state.restart_monitors(None)
+        state.restart_fleet()
         state.announce(state.gaps.restart(state.seq), None)
         if what == "model":
             state.reset_model()
@@ -181,8 +216,13 @@ class Keys(Stage[KeyState]):
         key, control = notice.key, notice.control
         if isinstance(control, Matches):
             self._null_key().count_labels(control.matched, control.unmatched, None)
+        elif isinstance(control, Outcomes):
+            news = self._fleet().take(control, self.context.settings)
+            self._null_key().announce([alert for _, alert in news], control.time)
         elif isinstance(control, Activity):
             counter = self._null_key()
+            if not self.context.watches_fleet:  # it may have been turned off while its page was open
+                counter.restart_fleet()
             counter.announce(counter.gaps.count_pipeline(control, counter.seq), None)
         elif state := self.members.get(key):
             if state.levels != self.context.levels:
@@ -190,8 +230,11 @@ class Keys(Stage[KeyState]):
             if isinstance(control, Restart):
                 self.reset(key, control.what)
             elif isinstance(control, Idle) and state.records == control.records:
+                fleet, state.fleet = state.fleet, None  # which is not the null key's own
                 state.close()
                 self.drop([key])
+                if fleet:
+                    self._null_key().fleet = fleet
                 self.context.counters["keys_expired"] += 1
             elif isinstance(control, Expire) and state.join:
                 state.join.expire(control.now, math.inf if control.unread is None else control.unread, None)
@@ -204,4 +247,5 @@ class Keys(Stage[KeyState]):
     def drop(self, keys: Iterable[str | None]) -> None:
         for key in list(keys):
             del self.members[key]
+            self._cold.discard(key)
             self.deadlines.quiet.forget(key)

@@ -1,6 +1,7 @@
 """What a batch of records came to, as columns."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import repeat
 from typing import Any
 
@@ -9,7 +10,10 @@ import numpy as np
 from streamcp.conformal import Prediction, score_row
 from streamcp.conformal.compiled import Array
 from streamcp.engine.events import (
+    ALERTS,
     CHANNELS,
+    OUTCOMES,
+    PREDICTIONS,
     OutcomeEvent,
     Output,
     PredictionEvent,
@@ -29,6 +33,7 @@ class Results:
             "prediction_keys",
             "prediction_seqs",
             "outcome_keys",
+            "outcome_times",
             "issued",
             "settled",
             "categories",
@@ -48,6 +53,7 @@ class Results:
         self.prediction_keys: Sequence[str | None] = ()
         self.prediction_seqs: Sequence[int] = ()
         self.outcome_keys: Sequence[str | None] = ()
+        self.outcome_times: Sequence[datetime | None] = ()  # of the records that settled them
         # For each of `predictions`: all that is known of it, or None if its event says it all.
         self.issued: Sequence[Prediction[Any] | None] = ()
         # For each of `outcomes`: the same, its monitor's Mondrian category, and its score row.
@@ -67,6 +73,16 @@ class Results:
     def in_order(self) -> Iterator[Any]:
         """The events of all channels, with None for each mark."""
         return map(next, map([*map(iter, self.channels), repeat(None)].__getitem__, self.order))
+
+    def place(self, news: list[tuple[int, int, list[Alert]]]) -> None:
+        """Put alerts straight after the events that brought them: each list after so many events of a channel."""
+        order = np.frombuffer(bytes(self.order), np.uint8)
+        places = {channel: np.flatnonzero(order == channel) for channel in (PREDICTIONS, OUTCOMES)}
+        for channel, count, alerts in reversed(news):
+            after = int(places[channel][count - 1]) + 1
+            earlier = self.order.count(ALERTS, 0, after)
+            self.alerts[earlier:earlier] = alerts
+            self.order[after:after] = bytes([ALERTS] * len(alerts))
 
     def outputs(self) -> list[Output]:
         return [Output(*pair) for pair in zip(self.order, self.in_order(), strict=True) if pair[0] != MARK]

@@ -39,6 +39,8 @@ class Census(Struct):
     keys: int = 0
     pending: int = 0
     early: int = 0
+    unbounded: int = 0
+    """The keys whose latest region was warming up."""
     incidents: list[Alert] = []
     unwatched: set[str] = set()
     """The inputs that `input_drift` has no room for, in some key."""

@@ -47,7 +47,6 @@ from itertools import repeat
 from operator import eq
 from typing import Any, Protocol
 
-import numpy as np
 from msgspec import structs
 
 from streamcp.conformal import Intervals, score_row
@@ -155,13 +154,13 @@ class Tape:
             results.prediction_keys, results.prediction_seqs, results.issued = keys, seqs, issued
             results.predictions = results.predictions or self._intervals(ids, keys, seqs, times, points)
         if self.settles:
-            keys, ids, _, seqs, categories, settled, labels = (
+            keys, ids, results.outcome_times, seqs, categories, settled, labels = (
                 self.settles[at::NOTES] for at in range(2, NOTES)
             )
             results.outcome_keys, results.categories, results.settled = keys, categories, settled
             results.outcomes = self._outcomes(ids, keys, seqs, labels)
         if self._news:
-            self._place_news(results)
+            results.place(self._news)
         self._blank()
         return results
 
@@ -186,13 +185,3 @@ class Tape:
         missed = {mask: levels_in(int(mask), self.epsilons) for mask in set(masks)}
         p_values = [rank if rank == rank else None for rank in ranks]
         return list(map(OutcomeEvent, *columns, scores, p_values, map(missed.__getitem__, masks)))
-
-    def _place_news(self, results: Results) -> None:
-        """Each straight after the event that brought it."""
-        order = np.frombuffer(bytes(results.order), np.uint8)
-        places = {channel: np.flatnonzero(order == channel) for channel in (PREDICTIONS, OUTCOMES)}
-        for channel, count, alerts in reversed(self._news):
-            after = int(places[channel][count - 1]) + 1
-            earlier = results.order.count(ALERTS, 0, after)
-            results.alerts[earlier:earlier] = alerts
-            results.order[after:after] = bytes([ALERTS] * len(alerts))

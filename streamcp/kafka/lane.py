@@ -7,14 +7,14 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from typing import Any
 
-from streamcp.engine.controls import KEYS
+from streamcp.engine.controls import KEYS, Notice, Restart
 from streamcp.engine.engine import new_stage
 from streamcp.engine.events import REJECTED, encode
 from streamcp.engine.results import MARK, Results
 from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Message, Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
-from streamcp.kafka.signals import SIGNAL, SetLevels, Signal, entry_of, signal_of
+from streamcp.kafka.signals import SIGNAL, Accept, SetLevels, Signal, entry_of, signal_of
 from streamcp.kafka.slicing import Slicing
 from streamcp.kafka.state.snapshots import Snapshots
 from streamcp.kafka.state.stored import Cursor, LaneCursor
@@ -130,7 +130,10 @@ class Lane:
         return len(fresh)
 
     def _hear(self, signal: Signal, offset: int) -> None:
-        if not isinstance(signal, SetLevels):
+        if isinstance(signal, Accept):
+            restarts = (Notice(key, Restart("monitors")).record for key in self.stage.names)
+            self._forwarded += [(self.partition, wire.Entry.of(record)) for record in restarts]
+        elif not isinstance(signal, SetLevels):
             self._signals.append(signal)
         elif signal.epsilons != self._stored.levels[-1][1]:
             self._stored.levels = [*self._stored.levels, (offset + 1, signal.epsilons)]

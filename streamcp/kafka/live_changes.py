@@ -13,7 +13,7 @@ from streamcp.kafka import wire
 from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.restore import way_out
-from streamcp.kafka.signals import SetLevels, entry_of
+from streamcp.kafka.signals import SetLevels, Signal, entry_of
 from streamcp.kafka.state.reading import recent_cursor
 from streamcp.kafka.state.stored import Cursor
 from streamcp.settings.changes import LEVELS, require_fit, whole_tuning
@@ -45,7 +45,11 @@ def offer_levels(cluster: Cluster) -> None:
 def set_levels(cluster: Cluster, cursor: Cursor) -> None:
     require_fit(cursor.shape, cluster.settings, way_out(cursor.shape, cluster.settings), but=(LEVELS,))
     Engine(cluster.settings)  # refuses a level that its window cannot serve, which no worker could get past
-    entry = entry_of(SetLevels(cluster.settings.conformal.levels))
+    to_all_shards(cluster, cursor, SetLevels(cluster.settings.conformal.levels))
+
+
+def to_all_shards(cluster: Cluster, cursor: Cursor, signal: Signal) -> None:
+    entry = entry_of(signal)
     _publish(
         cluster, cursor, [(partition, entry) for partition in cluster.topics.partitions(cluster.topics.log)]
     )

@@ -48,7 +48,11 @@ class SetLevels(Struct, tag="levels"):
     epsilons: tuple[float, ...]
 
 
-Signal = Ask | Answer | Flush | Flushed | Progress | SetLevels
+class Accept(Struct, tag="accept"):
+    """To each shard: start the monitors of all your keys afresh. It does so by a control record for each."""
+
+
+Signal = Accept | Ask | Answer | Flush | Flushed | Progress | SetLevels
 _decode = msgspec.json.Decoder(Signal).decode
 
 

@@ -26,6 +26,7 @@ class Status(Struct):
     restoring: int = 0
     restore_progress: float = 1.0
     keys: int = 0
+    unbounded: int = 0
     pending: int = 0
     early: int = 0
     incidents: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -55,6 +56,7 @@ class Survey:
         for lane in (lane for shard in shards.ready.values() for lane in shard.lanes):
             census = lane.stage.census()
             status.keys += census.keys
+            status.unbounded += census.unbounded
             status.pending += census.pending
             status.early += census.early
             status.unwatched = sorted({*status.unwatched, *census.unwatched})

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, structs
 
 SEVERITIES = ("info", "warning", "critical")
+SHORT_REFERENCE, PLAIN_CHANGE = 200, 0.9  # events, and a total variation
 Resolution = Literal["back_to_normal", "new_level", "restarted"]
 
 
@@ -79,8 +80,14 @@ class Explanation(Struct, frozen=True):
     caveat: str = "The change point was picked from these same data, which can overstate the change."
 
 
+class KeyRate(Struct, frozen=True):
+    key: str | None
+    error_rate: float
+    labels: int
+
+
 class Alert(Struct, frozen=True, omit_defaults=True):
-    """The opening or the end of an incident. Both carry the same `incident`.
+    """The opening of an incident, its getting much worse, or its end. All carry the same `incident`.
 
     docs/events.md has each field.
 
@@ -112,6 +119,20 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     scope: Literal["key", "fleet"] = "key"
     """A fleet's alert is about many keys, and has none of its own."""
     model_version: str | None = None
+    group: str | None = None
+    """Shared by the incidents that one change has set off in a key. It is the id of the first."""
+    worse: int = 0
+    """How many times this incident has fired again, having got much worse."""
+    input: str | None = None
+    """The one that an `input_drift` is about."""
+    keys: tuple[KeyRate, ...] = ()
+    """The worst of a fleet's."""
+    unbounded_share: float | None = None
+    """Of a fleet's keys, whose regions cannot miss yet."""
+
+    @property
+    def is_opening(self) -> bool:
+        return self.status == "firing" and not self.worse
 
 
 def incident_id(*identity: object) -> str:
@@ -124,6 +145,20 @@ def firing(
     """A new incident of the kind's severity, unless `facts` say otherwise. Its key and time are filled in later."""
     head = incident_id(*identity), None, kind, "firing", SEVERITY_OF[kind], seq, since, None, None, None
     return structs.replace(Alert(*head, message, explanation=Explanation()), **facts)  # type: ignore[arg-type]
+
+
+def weighed(alert: Alert, reference: int) -> Alert:
+    """A warning is only info if its `reference` has too few events to show what is usual, unless the change is plain."""
+    is_plain = alert.explanation is not None and (alert.explanation.total_variation or 0.0) >= PLAIN_CHANGE
+    is_doubtful = alert.severity == "warning" and reference < SHORT_REFERENCE and not is_plain
+    return structs.replace(alert, severity="info") if is_doubtful else alert
+
+
+def worsened(opened: Alert, latest: Alert) -> Alert:
+    """An open incident, with the figures of a new alarm."""
+    own = {"incident": opened.incident, "group": opened.group, "since_seq": opened.since_seq}
+    message = f"The incident that began about event {opened.since_seq:,} has got much worse. {latest.message}"
+    return structs.replace(latest, **own, worse=opened.worse + 1, message=message)
 
 
 def percent(share: float) -> str:
@@ -139,7 +174,9 @@ def outcome_message(kind: str, category: Any, since: int, **facts: object) -> st
 
 
 def resolved(alert: Alert, seq: int, resolution: Resolution, error_rate: float | None = None) -> Alert:
-    what = f"The {alert.kind} incident{scope(alert.category)} that began about event {alert.since_seq:,}"
+    about = scope(alert.category if alert.input is None else alert.input)
+    began = "over all keys" if alert.scope == "fleet" else f"that began about event {alert.since_seq:,}"
+    what = f"The {alert.kind} incident{about} {began}"
     if resolution == "restarted":
         message = f"{what} is closed, because the monitors have started afresh."
     elif resolution == "new_level":
@@ -159,4 +196,5 @@ def resolved(alert: Alert, seq: int, resolution: Resolution, error_rate: float |
         message=message,
         resolution=resolution,
         explanation=None,
+        keys=(),
     )

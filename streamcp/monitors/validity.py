@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import structs
 
 from streamcp.conformal import Batch, Outcome, checks
 from streamcp.conformal.compiled import NO_ROOM
@@ -18,6 +19,7 @@ from streamcp.monitors.detectors.outcomes import OutcomeDetectors
 
 INPUT_SHARE = 0.15  # of the false-alarm budget
 MOST_INPUTS = 32
+SAME_CHANGE = 25  # events: change points are only so exact
 
 
 class ValidityMonitor:
@@ -26,6 +28,7 @@ class ValidityMonitor:
     In the first t outcomes the expected number of false alarms, all detectors together, is at most
     t / `events_between_false_alarms`. That holds if errors are independent and identically distributed
     and each region misses with probability ε given the past. It is a rate, not a promise of silence.
+    Where errors come in runs, or inputs wander, the monitor learns that and asks for more evidence.
 
     Parameters
     ----------
@@ -37,7 +40,7 @@ class ValidityMonitor:
         How far the error rate may sit from ε without counting as wrong. "auto" is 0 for prompt
         labels, and grows with the delay seen.
     stride
-        Watch every so many outcomes, for errors that overlap in time.
+        Watch only every so many outcomes.
     learning_events
         For this many outcomes the model counts as still learning, and `bias` is only info.
     inputs
@@ -87,8 +90,15 @@ class ValidityMonitor:
     @property
     def open_incidents(self) -> list[Alert]:
         """The firing alert of each incident that has not resolved."""
-        drift = [self._inputs.open] if self._inputs and self._inputs.open else []
-        return [alert for watch in self._watches.values() for alert in watch.open.values()] + drift
+        return [alert for incidents in self._open() for alert in incidents.values()]
+
+    def _open(self) -> list[dict[int, Alert]]:
+        return [each.open for each in (*self._watches.values(), self._inputs) if each]
+
+    @property
+    def clock_inputs(self) -> list[Any]:
+        """The features that have been set aside as clocks, such as an hour or a date."""
+        return self._inputs.clocks(thorough=True) if self._inputs else []
 
     @property
     def unwatched_inputs(self) -> list[Any]:
@@ -110,7 +120,7 @@ class ValidityMonitor:
         `seq` must be the prediction's, if outcomes are fed too. It defaults to a count of these calls.
         """
         inputs, self._samples_outcomes = self._inputs or self._new_inputs(), False
-        return inputs.update(checks.features(x), inputs.offered if seq is None else seq)
+        return self._grouped(inputs.update(checks.features(x), inputs.offered if seq is None else seq))
 
     def update(self, outcome: Outcome) -> list[Alert]:
         """Take one outcome, once, in the order in which labels come. Returns a list, usually empty."""
@@ -150,7 +160,24 @@ class ValidityMonitor:
 
     def _news(self, watch: OutcomeDetectors) -> list[Alert]:
         sample = self._inputs.sample if self._inputs and self._inputs.sample.names else None
-        return watch.take_news(self.epsilons, self._learning_events, sample)
+        return self._grouped(watch.take_news(self.epsilons, self._learning_events, sample))
+
+    def _grouped(self, news: list[Alert]) -> list[Alert]:
+        """A new incident joins the group of an open one that had been found by the time its own change began."""
+        for at, alert in enumerate(news):
+            if alert.status == "firing" and alert.group is None:
+                firsts = {
+                    each.group: each.seq for each in sorted(self.open_incidents, key=lambda each: -each.seq)
+                }
+                fitting = [
+                    (seq, group)
+                    for group, seq in firsts.items()
+                    if group and alert.since_seq <= seq + SAME_CHANGE
+                ]
+                news[at] = structs.replace(alert, group=max(fitting)[1] if fitting else alert.incident)
+                for incidents in self._open():
+                    incidents.update({index: news[at] for index, each in incidents.items() if each is alert})
+        return news
 
     def _new_inputs(self) -> InputDetector:
         self._inputs = InputDetector((self._seed + 2**40) % 2**63, self._most_inputs)

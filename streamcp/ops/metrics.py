@@ -17,7 +17,9 @@ from streamcp.settings import Settings
 from streamcp.summary.coverage import CoverageTotals
 
 COMMIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
-_KINDS = dict.fromkeys([*SEVERITY_OF.items(), ("bias", "info")], 0)
+_KINDS = dict.fromkeys(
+    [*SEVERITY_OF.items(), *((kind, "info") for kind in ("bias", "scores_larger", "input_drift"))], 0
+)
 
 
 class Metrics:
@@ -32,7 +34,7 @@ class Metrics:
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
         self._buffers = Counter(dict.fromkeys([*COUNTERS, "tombstones"], 0))
         self._alerts = Counter(_KINDS)
-        self._deliveries = Counter(delivered=0, failed=0)
+        self._deliveries = Counter(delivered=0, failed=0, dropped=0)
         self._commits, self._commit_seconds = [0] * (len(COMMIT_BUCKETS) + 1), 0.0
 
     def add(self, commit: Commit) -> None:
@@ -49,11 +51,11 @@ class Metrics:
                 self._levels = levels if results.predictions else self._levels
                 for rejection in results.rejected:  # a producer's header can give any reason
                     self._rejected[rejection.reason if rejection.reason in self._rejected else "other"] += 1
-                self._alerts.update((a.kind, a.severity) for a in results.alerts if a.status == "firing")
+                self._alerts.update((a.kind, a.severity) for a in results.alerts if a.is_opening)
 
-    def count_delivery(self, delivered: bool) -> None:
+    def count_delivery(self, result: str) -> None:
         with self._lock:
-            self._deliveries["delivered" if delivered else "failed"] += 1
+            self._deliveries[result] += 1
 
     def collect(self) -> list[Metric]:
         with self._lock:
@@ -88,6 +90,7 @@ class Metrics:
         for row in (
             ("promised_error_ratio", "The promised share of misses", promised, "epsilon"),
             ("keys", "Keys held", status.keys),
+            ("unbounded_keys", "Keys whose latest region was still warming up", status.unbounded),
             ("pending_predictions", "Predictions that wait for a label", status.pending),
             ("early_labels", "Labels that wait for their example", status.early),
             ("open_incidents", "Incidents now open", _KINDS | status.incidents, "kind", "severity"),

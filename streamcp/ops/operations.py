@@ -4,12 +4,14 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from streamcp.kafka.client.plaintext import refuse_exposed_authorization
 from streamcp.kafka.status import Commit, Status
 from streamcp.monitors.detectors.inputs import unwatched_message
 from streamcp.ops.health import Health
 from streamcp.ops.metrics import Metrics
+from streamcp.ops.receivers import RECEIVERS
+from streamcp.ops.sender import Sender
 from streamcp.ops.server import serving
-from streamcp.ops.webhooks import Webhook
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 
@@ -21,10 +23,9 @@ class Operations:
         self.health = Health(seconds(settings.ops.stalled_after))
         self.metrics = Metrics(settings, self.health)
         self._named_unwatched = self._named_wrong_clocks = False
-        urls = {"webhook": settings.alerts.webhook, "slack": settings.alerts.slack}
-        self.webhooks = [
-            Webhook(settings, kind, url, self.metrics.count_delivery) for kind, url in urls.items() if url
-        ]
+        refuse_exposed_authorization(settings.alerts)
+        kinds = [kind for kind in RECEIVERS if getattr(settings.alerts, kind)]
+        self.senders = [Sender(settings, kind, self.metrics.count_delivery) for kind in kinds]
 
     def committed(self, commit: Commit) -> None:
         self.health.note_turn()
@@ -45,8 +46,8 @@ class Operations:
             )
 
     def surveyed(self, status: Status) -> None:
-        for webhook in self.webhooks if self.health.status is None else ():
-            webhook.start()  # not before the worker has made the topics
+        for sender in self.senders if self.health.status is None else ():
+            sender.start()  # not before the worker has made the topics
         if status.unwatched and not self._named_unwatched:
             log.warning("%s", unwatched_message(status.unwatched))
             self._named_unwatched = True
@@ -60,5 +61,5 @@ def operating(settings: Settings) -> Iterator[Operations]:
         try:
             yield operations
         finally:
-            for webhook in filter(Webhook.is_alive, operations.webhooks):
-                webhook.close()
+            for sender in filter(Sender.is_alive, operations.senders):
+                sender.close()

@@ -22,6 +22,8 @@ class Incidents:
         self.by_kind: dict[str, list[Span]] = {}
 
     def add(self, alert: Alert) -> None:
+        if alert.worse and alert.status == "firing":
+            return
         spans = self.by_kind.setdefault(alert.kind, [])
         if alert.status == "firing":
             spans.append(Span(alert, alert.since_seq, alert.seq, {alert.incident}))

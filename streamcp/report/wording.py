@@ -38,8 +38,9 @@ def explained(why: Explanation | None) -> list[str]:
         if moved:
             lines.append(f"{name}: {_value(moved.before)} → {_value(moved.after)}")
     for feature in why.features[:_MOST_FEATURES]:
-        change = f"{_value(feature.before)} → {_value(feature.after)}"
-        lines.append(f"Input “{clipped(feature.name, 40)}” changed ({feature.change}): {change}")
+        before, after = _value(feature.before), _value(feature.after)
+        change = f": {before} → {after}" * (before != after)
+        lines.append(f"Input “{clipped(feature.name, 40)}” changed ({feature.change}){change}")
     return lines
 
 

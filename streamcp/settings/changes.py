@@ -10,7 +10,7 @@ from streamcp.settings.sections import BLEND_OR_LINEAR, names
 
 _TUNABLE = {
     "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order"),
-    "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs"),
+    "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs", "fleet"),
     "model": ("renew",),
     "costs": ("false_positive", "false_negative"),
     "log": ("decimal", "time_format"),

@@ -106,8 +106,11 @@ def conflicts(settings: Tables) -> Iterator[str]:
     listen = re.fullmatch(r"[\w.-]+:(\d{1,5})", settings.ops.listen or "host:0", re.ASCII)
     if not listen or int(listen[1]) > 65535:
         yield 'ops.listen: expected a host and a port, such as "127.0.0.1:9464"'
-    for name in ("webhook", "slack"):
+    for name in ("webhook", "slack", "alertmanager"):
         if (url := getattr(settings.alerts, name)) and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", url):
             yield f"alerts.{name}: expected an http or https address, without spaces or a user name"
+    for name in ("webhook_authorization", "alertmanager_authorization"):
+        if not re.fullmatch(r"[ -~]*", getattr(settings.alerts, name) or ""):
+            yield f'alerts.{name}: expected a header\'s value on one line, such as "Bearer ${{TOKEN}}"'
     if kafka.sasl and (kafka.username is None or kafka.password is None):
         yield 'kafka.sasl needs kafka.username and kafka.password, such as password = "${KAFKA_PASSWORD}"'

@@ -83,6 +83,7 @@ class Monitor(Section, frozen=True):
     tolerance: Annotated[float, Meta(ge=0, lt=1)] | Literal["auto"] = "auto"
     stride: Count = 1
     inputs: tuple[str, ...] | None = None
+    fleet: bool = True
 
 
 class Costs(Section, frozen=True):
@@ -164,6 +165,12 @@ class Ops(Section, frozen=True):
 class Alerts(Section, frozen=True):
     webhook: str | None = None
     slack: str | None = None
+    alertmanager: str | None = None
+    webhook_authorization: str | None = None
+    alertmanager_authorization: str | None = None
+    allow_plaintext_authorization: bool = False
+    group_wait: Duration = "5s"
+    resend: Duration = "1m"
     min_severity: Literal["info", "warning", "critical"] = "warning"
     timeout: Duration = "10s"
 

@@ -44,12 +44,16 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
     for counter, meaning in _COUNTERS.items():
         if summary.counters[counter]:
             yield f"{summary.counters[counter]:,} {meaning}."
+    if clocks := figures["clock_inputs"]:
+        yield f"These inputs are clocks, so their change is not taken for drift: {', '.join(clocks)}."
+    if share := (figures["fleet"] or {}).get("unbounded_share"):
+        yield f"{share:.1%} of the keys are still warming up: their regions are unbounded, and cannot miss."
     if hint := figures["stride_hint"]:
         whose = "" if hint["key"] is None else f" for {hint['key']}"
         others = f", one of {hint['keys']:,} such keys" if hint["keys"] > 1 else ""
         yield (
             f"Successive errors are strongly correlated ({hint['autocorrelation']:.2f}{whose}{others}), "
-            f"which raises alerts by itself. If forecasts overlap in time, try --set monitor.stride={hint['stride']}"
+            f"for about {hint['stride']:,} events. The monitors allow for that, and so take longer to see a mild change."
         )
 
 

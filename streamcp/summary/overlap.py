@@ -1,4 +1,4 @@
-"""Noticing errors that overlap in time, which monitors take for change unless `monitor.stride` thins them."""
+"""Noticing errors that overlap in time, which make the monitors slower."""
 
 from array import array
 from collections import defaultdict

@@ -18,6 +18,7 @@ from streamcp.settings import Settings
 from streamcp.summary.binary import BinaryTotals
 from streamcp.summary.coverage import CoverageTotals
 from streamcp.summary.labelling import Labelling
+from streamcp.summary.lapses import Lapses
 from streamcp.summary.overlap import Overlaps
 from streamcp.summary.point import PointTotals
 from streamcp.summary.understanding import Understanding
@@ -41,7 +42,10 @@ class Summary:
         self.understanding = Understanding(settings)
         self.was_sorted = False
         self.losses: Counter[str] = Counter()
-        self._open: dict[str, str] = {}  # each incident's kind
+        self._open: set[str] = set()
+        self.lapses = Lapses(settings.conformal.levels)
+        self._clocks: set[str] = set()
+        self._unbounded_keys = 0.0
         self._labelling = Labelling()
         self._unwatched: set[str] = set()
         self._unmatched = self._steps_back = 0
@@ -63,6 +67,7 @@ class Summary:
             self._binary.add(results.settled, [event.y for event in results.outcomes])
         if results.outcomes and self.settings.monitor.stride == 1:
             self._overlaps.add(results)
+        self.lapses.add(results)
         self.losses.update(results.losses)
         for rejection in results.rejected:
             self.rejections[rejection.reason] += 1
@@ -80,19 +85,25 @@ class Summary:
 
     def _add_alert(self, alert: Alert) -> None:
         if alert.status == "resolved":
-            self._open.pop(alert.incident, None)
+            self._open.discard(alert.incident)
+        if not alert.is_opening:
             return
         self.incidents[alert.kind] += 1
         first = self.first_alerts.setdefault(alert.kind, alert)
         if SEVERITIES.index(alert.severity) > SEVERITIES.index(first.severity):  # as `bias` can be
             self.first_alerts[alert.kind] = alert
-        self._open[alert.incident] = alert.kind
+        self._open.add(alert.incident)
 
     def take_stock(self, engine: Engine) -> None:
         """At the end, for what outputs do not show."""
         self.counters = engine.counters
         self.understanding.take_types(engine.keys.feature_types())
         census = engine.keys.census()
+        self.lapses.take_stock(census.incidents)
+        self._clocks, self._unbounded_keys = (
+            engine.keys.clock_inputs(),
+            census.unbounded / max(1, census.keys),
+        )
         self._unwatched, self._unmatched = census.unwatched, census.early + engine.by_id.census().early
 
     def alerted(self, severity: str) -> bool:
@@ -117,6 +128,10 @@ class Summary:
             "counters": dict(sorted(self.counters.items())),
             "fields": self.understanding.fields(),
             "warnings": self._warnings(),
+            "clock_inputs": sorted(self._clocks),
+            "fleet": {"pages": self.lapses.of_fleet, "unbounded_share": self._unbounded_keys}
+            if self.settings.fields.key
+            else None,
             "stride_hint": self._overlaps.stride_hint(),
             "binary": self._binary.figures() if self._binary else None,
             "keys": [
@@ -130,7 +145,7 @@ class Summary:
                 for key, tally in (self._coverage.by_key() if self.settings.fields.key else [])
             ],
         }
-        return judge(figures, self._blindness(), self.first_alerts, set(self._open.values())) | figures
+        return judge(figures, self._blindness(), self.first_alerts, self.lapses) | figures
 
     def _blindness(self) -> Blindness:
         given_up = self.counters["not_held"] * (self.settings.labels.default is not None)

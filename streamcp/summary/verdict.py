@@ -1,7 +1,7 @@
 """The one verdict on a replay, which the terminal, summary.json and the report all give."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -11,15 +11,17 @@ from streamcp.monitors.alerts import Alert, percent
 from streamcp.monitors.unjudged import PLAINLY, material_share, one_class_message, selection_message
 from streamcp.settings import Settings
 from streamcp.summary.labelling import SIGNIFICANCE, Unlabelled
+from streamcp.summary.lapses import Lapse, Lapses
 
 HEADLINES = {
     "kept": "The promise was kept.",
-    "kept_with_warnings": "The promise was kept, with warnings.",
-    "recovered": "The promise was broken for a time, and then kept again.",
+    "kept_with_warnings": "The promise was kept, but there is something to look at.",
+    "recovered": "The promise was broken for a time, and has recovered.",
     "broken": "The promise was not kept.",
     "not_judged": "The promise cannot be judged.",
 }
 FAILING = ("broken", "not_judged")
+MOST_LAPSES = 3  # that the reasons spell out
 SILENT_SHARE = 0.1  # of predictions; real sensors are down for a hundredth of their time at a stretch
 # Half of what makes an alert, since a whole log is looked at once, and one cohort after another many times.
 SELECTION = PLAINLY / 2
@@ -40,7 +42,7 @@ class Blindness(Struct):
 
 
 def judge(
-    figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert], open_kinds: set[str]
+    figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert], lapses: Lapses
 ) -> dict[str, Any]:
     """`verdict`, `verdict_reasons` and `judged_share`, from the other figures of summary.json."""
     events = (
@@ -53,21 +55,48 @@ def judge(
         verdict, reasons = _on_flags(figures, list(_cautions(figures, blindness, first_alerts)))
         return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}
     blind, excess = list(_blind(figures, blindness)), list(_excess(figures))
-    lapses, lasting = figures["alerts_by_kind"].get("under_coverage", 0), "under_coverage" in open_kinds
     cautions = list(_cautions(figures, blindness, first_alerts))
     if blind:
         verdict = "not_judged"
-    elif excess or lasting:
+    elif lapses.open or (excess and not _is_past(figures, lapses)):
         verdict = "broken"
     else:
-        verdict = "recovered" if lapses else "kept_with_warnings" if cautions else "kept"
-    reasons = [*blind, *_rates(figures, within_chance=not excess), *excess]
-    if lapses:
-        ending = "One is still open at the end." if lasting else "None is still open."
-        reasons.append(f"Too many misses raised {counted(lapses, 'alert')}. {ending}")
+        verdict = "recovered" if lapses.count else "kept_with_warnings" if cautions else "kept"
+    reasons = [
+        *blind,
+        *_told(
+            lapses.open.values(),
+            "It is broken now",
+            ". Do not rely on those regions until the cause is found.",
+        ),
+        *_told(lapses.ended, "It was broken", ". Check what was decided on the regions then."),
+        *_rates(figures, within_chance=not excess),
+        *excess,
+    ]
     if figures["scored"]:
         reasons += [*cautions, f"This rests on {percent(share)} of the records."]
     return {"verdict": verdict, "verdict_reasons": reasons, "judged_share": share}
+
+
+def _told(lapses: Collection[Lapse], start: str, advice: str) -> Iterator[str]:
+    if shown := sorted(lapses, key=lambda lapse: lapse.page.scope != "fleet")[:MOST_LAPSES]:
+        more = f"; and {counted(len(lapses) - len(shown), 'more time')}" * (len(lapses) > len(shown))
+        yield f"{start}{',' * (shown[0].end is None)} {'; '.join(map(str, shown))}{more}{advice}"
+
+
+def _is_past(figures: dict[str, Any], lapses: Lapses) -> bool:
+    """Whether the misses beyond chance can be put down to pages that have ended."""
+    unpaged = [key for key in _failed_keys(figures) if key["key"] not in lapses.paged]
+    return (
+        bool(lapses.count)
+        and (lapses.of_fleet > 0 or not unpaged)
+        and chance_of_misses(lapses.lately()) >= SIGNIFICANCE
+    )
+
+
+def _failed_keys(figures: dict[str, Any]) -> list[dict[str, Any]]:
+    # Among many keys some are unlucky, so they share the significance.
+    return [key for key in figures["keys"] if chance_of_misses(key) < SIGNIFICANCE / len(figures["keys"])]
 
 
 def _on_flags(figures: dict[str, Any], cautions: list[str]) -> tuple[str, list[str]]:
@@ -155,10 +184,8 @@ def _rates(figures: dict[str, Any], within_chance: bool) -> Iterator[str]:
 def _excess(figures: dict[str, Any]) -> Iterator[str]:
     if chance_of_misses(figures) < SIGNIFICANCE:
         yield "That is more misses than chance explains."
-    keys = figures["keys"]
-    # Among many keys some are unlucky, so they share the significance.
-    if failed := sum(chance_of_misses(key) < SIGNIFICANCE / len(keys) for key in keys):
-        yield f"{counted(failed, 'key')} of {len(keys):,} missed more than chance explains."
+    if failed := len(_failed_keys(figures)):
+        yield f"{counted(failed, 'key')} of {len(figures['keys']):,} missed more than chance explains."
 
 
 def _cautions(figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert]) -> Iterator[str]:

@@ -169,7 +169,9 @@ def write(folder):
     )
     write_engine(folder / "in_order.state", joined({"in_order": True, "wait": 30}), keyless_rows(100))
     long = [row | {"region": "north"} for row in keyless_rows(COMPRESS_FROM + 4 * BLOCK, labelled=0.01)]
-    write_engine(folder / "compressed_ledger.state", joined({"have_key": True}, model={"kind": "linear"}), long)
+    write_engine(
+        folder / "compressed_ledger.state", joined({"have_key": True}, model={"kind": "linear"}), long
+    )
     for settings in EXACT:
         write_exact(folder / f"{settings['class']}.exact", settings | {"window": 30})
     for kind in ("linear", "tree"):

@@ -8,12 +8,37 @@ from typing import Any
 import numpy as np
 
 from streamcp.conformal import adaptive, cycle
-from streamcp.conformal.compiled import pack, unpack
+from streamcp.conformal.compiled import Array, pack, unpack
 from streamcp.engine.feature_types import AGREES
 from streamcp.engine.labels.clock import LONGEST_RUN
+from streamcp.monitors.detectors import input_bets, outcome_bets
+from streamcp.monitors.detectors.incidents import DETECTOR
 
 _LEVEL_1 = np.dtype(
     [("epsilon", "f8"), ("theta", "f8"), ("trust", "f8", 3), ("low", "f8", (3, 7)), ("high", "f8", (3, 7))]
+)
+_DETECTOR_1 = np.dtype(
+    [
+        ("capital", "f8", 6),
+        ("recovery", "f8"),
+        *((name, "i8") for name in ("started_at", "alarmed_at", "resolved_at")),
+        *((name, "i4") for name in ("hold", "change_age")),
+        *((name, "i1") for name in ("kind", "level", "best_bet", "open", "news")),
+    ],
+    align=True,
+)
+_OUTCOME_STATE_1 = np.dtype([("count", "i8"), ("bag_sizes", "i8", 2), ("seed", "i8"), ("threshold", "f8")])
+_INPUT_STATE_1 = np.dtype(
+    [("count", "i8"), ("seed", "i8"), ("threshold", "f8"), ("column", "i8"), ("since", "i8")]
+)
+_COLUMN_1 = np.dtype(
+    [
+        ("size", "i8"),
+        ("capital", "f8", 10),
+        ("best_run", "f8", 10),
+        ("run_start", "i8", 10),
+        ("recent", "f8", 18),
+    ]
 )
 
 
@@ -24,6 +49,8 @@ def migrated(name: str, part: Any, format: int) -> Any:
 def _from_format_1(name: str, part: Any) -> Any:
     if name == "stream":
         return _stream(part)
+    if name == "monitor" and part:
+        return _monitor(*part)
     if name == "join":  # how many records its clock rests on is not known
         return {"clock": [*part["clock"], LONGEST_RUN], "latest": [0, 0.0], "abandoned": []}
     if name == "bucket":  # its one clock for all keys goes
@@ -35,7 +62,7 @@ def _from_format_1(name: str, part: Any) -> Any:
         return [
             part[0],
             [
-                [category, states, _levels(levels), window, no_cycle]
+                [category, states, pack(_widened(levels, _LEVEL_1, adaptive.LEVEL)), window, no_cycle]
                 for category, states, levels, window in part[1]
             ],
         ]
@@ -63,9 +90,28 @@ def _stream(part: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _levels(packed: list[Any]) -> list[Any]:
-    old = unpack(packed, _LEVEL_1)
-    levels = np.zeros(len(old), adaptive.LEVEL)
-    for field in _LEVEL_1.names or ():
-        levels[field] = old[field]
-    return pack(levels)
+def _widened(packed: list[Any], old: Any, new: Any) -> Array:
+    """Its records with the fields that they have now. A new one is 0."""
+    before = unpack(packed, old)
+    records = np.zeros(len(before), new)
+    for field in set(old.names) & set(new.names):
+        records[field] = before[field]
+    return records
+
+
+def _monitor(watches: list[Any], inputs: list[Any] | None) -> list[Any]:
+    """Detectors learn their streams' dependence, and each input has its own incident."""
+    for watch in watches:
+        detectors = _widened(watch[4], _DETECTOR_1, DETECTOR)
+        detectors["recovery"] = 0.0  # it was against another fault
+        for index, alert in watch[2]:
+            detectors["reported"][index] = alert["error_rate"] or 0.0
+        watch[3:5] = pack(_widened(watch[3], _OUTCOME_STATE_1, outcome_bets.STATE)), pack(detectors)
+    if inputs:
+        offered, opened, sample, states, _, columns, *bags = inputs
+        own = (
+            _widened(states, _INPUT_STATE_1, input_bets.STATE),
+            _widened(columns, _COLUMN_1, input_bets.COLUMN),
+        )
+        inputs = [offered, [opened] if opened else [], [], sample, *map(pack, own), *bags]
+    return [watches, inputs]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from streamcp.errors import Refused
-from streamcp.settings.sections import Kafka
+from streamcp.settings.sections import Alerts, Kafka
 
 # Both clients' names for options, with dots for underscores. A proxy carries the login just as a broker does.
 _ADDRESSES = ("bootstrap.servers", "metadata.broker.list", "proxy.url", "socks5.proxy")
@@ -25,6 +25,16 @@ def refuse_exposed_passwords(kafka: Kafka, protocol: str, options: dict[str, Any
             raise Refused(
                 f"setting {setting}: the password would go to {host} without TLS. {way_out}, "
                 "or set kafka.allow_plaintext_password = true if that network is safe"
+            )
+
+
+def refuse_exposed_authorization(alerts: Alerts) -> None:
+    for name in () if alerts.allow_plaintext_authorization else ("webhook", "alertmanager"):
+        host = _http_host(getattr(alerts, name))
+        if getattr(alerts, f"{name}_authorization") and host and not is_loopback(host):
+            raise Refused(
+                f"setting alerts.{name}_authorization: it would be sent without TLS. Give alerts.{name} an https "
+                "address, or set alerts.allow_plaintext_authorization = true if that network is safe"
             )
 
 

@@ -155,9 +155,7 @@ def running_cursor(cluster: Cluster) -> Cursor:
     """For a change that goes through the log."""
     cluster.topics.find(cluster.admin, cluster.topics.every)
     if (cursor := recent_cursor(cluster)) is None:
-        raise Refused(
-            f"{cluster.topics.state} holds no state yet, so the workers will take the settings as they are"
-        )
+        raise Refused(f"{cluster.topics.state} holds no state yet, so there is nothing to change")
     if not cursor.release and cluster.admin.member_count(cluster.topics.group):
         raise Stopped("workers of streamcp 1.0.0 are running, and cannot take a change. Upgrade them first")
     return cursor

@@ -26,12 +26,18 @@ from streamcp.conformal.compiled import Array, kernel
 KINDS = ("under_coverage", "over_coverage", "scores_larger", "scores_smaller", "bias")
 UNDER, OVER, LARGER, SMALLER, BIAS = range(len(KINDS))
 MOST_BETS = 6
-BET_COUNTS = np.array([5, 2, 4, 3, 6])
+BET_COUNTS = np.array([6, 2, 5, 3, 6])
 
-# Coverage bets multiply the odds of a miss. The boldest is for a sudden fault, in which nearly every region
+# Coverage bets multiply the odds of a miss. That at 20 is for a sudden fault, in which nearly every region
 # misses: adaptive calibration ends that within a dozen labels, too soon for the others.
-ODDS = np.array([[1.3, 1.7, 2.5, 5.0, 20.0], [0.7, 0.35, 0.0, 0.0, 0.0]])
-RECOVERY_ODDS = np.array([1.4, 0.7])  # a mild fault of each kind, which recovery must rule out
+ODDS = np.array([[1.3, 1.7, 2.5, 5.0, 20.0, 300.0], [0.7, 0.35, 0.0, 0.0, 0.0, 0.0]])
+# The last counts only misses by a gross error. Those are no likelier than misses, so it is fair too. And they seldom
+# come in runs even where misses do, so it stays quick on a stream whose dependence has slowed the others.
+# The last bet on larger scores is its like, and counts only gross errors that rank in the top tenth.
+GROSS_BETS = np.array([5, -1, 4, -1, -1])
+GROSS_ERROR = 5.0  # times the mean error: four standard deviations, if errors are Gaussian
+BOLD = 3  # from this bet on, they also look for an open incident getting much worse
+MOST_RECOVERY_ODDS = 4.0  # a page ends only once a fault of at most this size is ruled out
 
 # The powers k of distribution functions p^k, and the shifts of a Gaussian, each from timid to bold.
 LARGER_POWERS, SMALLER_POWERS = (0.85, 0.7, 0.5, 0.25), (1.2, 1.6, 2.5)
@@ -61,6 +67,7 @@ def shift(distance: float) -> Array:
 # By kind, cell and bet.
 PAYOFFS = np.zeros((len(KINDS), len(EDGES) - 1, MOST_BETS))
 PAYOFFS[LARGER, :, :4] = np.transpose([_power(exponent) for exponent in LARGER_POWERS])
+PAYOFFS[LARGER, :, 4] = np.where(EDGES[1:] <= 0.1, ODDS[UNDER, 5], 1.0) / (0.9 + 0.1 * ODDS[UNDER, 5])
 PAYOFFS[SMALLER, :, :3] = np.transpose([_power(exponent) for exponent in SMALLER_POWERS])
 PAYOFFS[BIAS] = np.transpose([shift(distance) for distance in BIAS_SHIFTS])
 

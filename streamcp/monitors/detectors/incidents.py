@@ -1,16 +1,16 @@
-"""A detector's capital, and the incident that turns its many alarms into one alert and one resolution.
+"""A detector's capital, and the incident that follows what it has found.
 
-A detector starts again from no capital after each alarm, so one lasting change makes it alarm again and
-again. A person should hear of that once. A `DETECTOR` record holds each bet's capital, and whether an
-incident is open. Its times are counts of events, never a clock's.
+    armed --alarm, and dependence does not explain it--> open --recovered, or steady at a new level--> armed
 
-The first alarm opens an incident, and later ones keep it open. It may resolve after `hold` events with no
-alarm. If it opens again soon after, the hold grows, so that a borderline fault does not flap. A coverage
-detector also waits until `recovery`, a log likelihood ratio that `outcome_bets.py` keeps, reaches
-`RECOVERED`.
+A `DETECTOR` record holds each bet's capital, and whether an incident is open. Its times are counts of outcomes, never
+a clock's. The kernel only sets `news`. Python then judges an alarm, and opens or closes the incident.
 
-Opening or resolving sets `news`, for Python to turn into an alert. An incident opens only on an alarm, so any
-bound on false alarms also bounds false incidents. Resolving is a rule of thumb, with no guarantee.
+An open incident runs the opposite test. `recovery` is a CUSUM of the log likelihood ratio of "nothing is wrong"
+against the fault that was found, so a gross fault is soon ruled out and a slight one slowly. Two things guard against
+flapping. An incident lasts at least until the echo of its fault is over, since a calibrator that has followed a fault
+misses again when it ends. And each quick relapse asks for more evidence.
+
+An incident opens only on an alarm, so any bound on false alarms also bounds false incidents.
 """
 
 import math
@@ -18,70 +18,54 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal.compiled import Array, inlined
+from streamcp.conformal.compiled import kernel
 from streamcp.monitors.detectors.bets import MOST_BETS
 
 DETECTOR = np.dtype(
     [
         ("capital", "f8", MOST_BETS),
         ("recovery", "f8"),
-        ("started_at", "i8"),  # the event count when the capital was last zeroed
-        ("alarmed_at", "i8"),
+        ("started_at", "i8"),  # the count when the capital was last zeroed
+        ("alarmed_at", "i8"),  # and when the incident opened
         ("resolved_at", "i8"),
-        ("hold", "i4"),
-        ("change_age", "i4"),  # how many events before the alert the change seems to have begun
+        ("dependence", "f4", MOST_BETS),  # τ − 1
+        ("reported", "f8"),  # the miss rate that an open incident has last given
+        ("change_age", "i4"),  # how many outcomes before the alarm the change seems to have begun
         ("kind", "i1"),
         ("level", "i1"),
         ("best_bet", "i1"),
         ("open", "?"),
         ("news", "i1"),
+        ("relapses", "i1"),
     ],
     align=True,
 )
-FIRED, RESOLVED = 1, 2
-FIRST_HOLD = 1_000  # longer would flap less, and report the end later
-RELAPSE_WITHIN, HOLD_GROWTH = 20_000, 4  # an incident that reopens this soon was resolved too early
-LONGEST_HOLD = 64_000  # so that even a flapping incident can end
-RECOVERED = math.log(1000)  # quiet alone is weak evidence, since a mild fault alarms seldom
+ALARMED, RECOVERED, STEADY = 1, 2, 3
+RECOVERY = math.log(1000)  # the evidence that ends an incident, and that each relapse adds
+MOST_RELAPSES, RELAPSE_WITHIN = 5, 200  # a fault that begins so few outcomes after an end had not ended
+SHORTEST, SHORTEST_PER_DELAY, MOST_SHORTEST = 50, 4, 250  # outcomes that an incident lasts
+NEW_LEVEL = 1000  # outcomes, after which errors that have stayed different are the normal ones
 
 
-def set_open(detector: Any, is_open: bool, now: int) -> None:
-    """Without news, for an incident that was opened or resolved elsewhere."""
-    if is_open and not detector["open"]:
-        detector["alarmed_at"], detector["hold"], detector["recovery"] = (
-            now,
-            max(detector["hold"], FIRST_HOLD),
-            0.0,
-        )
-    detector["open"] = is_open
+@kernel
+def has_recovered(recovery: float, relapses: int, age: int, delay: float) -> bool:
+    return recovery >= RECOVERY * (1 + relapses) and age >= min(
+        SHORTEST + SHORTEST_PER_DELAY * delay, MOST_SHORTEST
+    )
 
 
-@inlined
-def restart(detectors: Array, index: int, now: int) -> None:
-    detector = detectors[index]
-    for bet in range(MOST_BETS):
-        detector.capital[bet] = 0.0
-    detector.started_at = now
+def rearm(detector: Any, now: int) -> None:
+    detector["capital"], detector["started_at"], detector["recovery"] = 0.0, now, 0.0
 
 
-@inlined
-def alarm(detectors: Array, index: int, now: int) -> bool:
-    """Note an alarm, and return whether it opens an incident."""
-    detector = detectors[index]
-    detector.alarmed_at, detector.recovery = now, 0.0
-    if detector.open:
-        return False
-    relapse = detector.hold > 0 and now - detector.resolved_at <= RELAPSE_WITHIN
-    detector.hold = min(HOLD_GROWTH * detector.hold, LONGEST_HOLD) if relapse else FIRST_HOLD
-    detector.open, detector.news = True, FIRED
-    detector.best_bet = np.argmax(detector.capital)
-    return True
+def begin(detector: Any, now: int) -> None:
+    began = now - int(detector["change_age"])
+    is_relapse = detector["resolved_at"] > 0 and began - detector["resolved_at"] <= RELAPSE_WITHIN
+    detector["relapses"] = min(detector["relapses"] + 1, MOST_RELAPSES) if is_relapse else 0
+    detector["open"], detector["alarmed_at"] = True, now
+    rearm(detector, now)
 
 
-@inlined
-def resolve_if_quiet(detectors: Array, index: int, now: int) -> bool:
-    detector = detectors[index]
-    if now - detector.alarmed_at < detector.hold:
-        return False
-    detector.open, detector.news, detector.resolved_at = False, RESOLVED, now
-    return True
+def end(detector: Any, now: int) -> None:
+    detector["open"], detector["resolved_at"] = False, now
+    rearm(detector, now)

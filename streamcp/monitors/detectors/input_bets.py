@@ -1,18 +1,19 @@
-"""The kernel that bets on each watched input's rank. All inputs share one alarm.
+"""The kernel that bets on each watched input. Each has its own alarm, so that none hides another.
 
 Inputs can show a change before any label does. Each input has a bag (`bag.py`) that turns its values into
 p-values, and a `COLUMN` record with ten bets on them: six on a shift, three on a change of spread, and one
 that backs the cells seen of late. A missing value ranks as the lowest.
 
-An event ranks each watched input and moves each bet's capital by C ← (C + 1)·payoff. When the capital of all
-inputs together reaches the threshold, they alarm. The richest input is blamed, and the change is dated to the
-start of its richest bet's best run. That input's bag is emptied, so its new distribution becomes the
-reference, and all capital starts again from 0.
+An event ranks each watched input and moves each bet's capital by C ← (C + 1)·payoff. When an input's capital reaches
+the threshold it has news for `inputs.py`, which judges the alarm. The change is dated to the start of the richest bet's
+best run.
 
 If examples are independent and identically distributed, every payoff has mean 1 given that input's past: the
-tenth bet's too, since it uses only earlier cells. The total then gains 1 for each bet and event on average,
+tenth bet's too, since it uses only earlier cells. All capital together then gains 1 for each bet and event on average,
 and an alarm spends at least the threshold. So t events give at most t·bets/threshold false alarms on average.
 A change in how inputs go together, with each one's own distribution unchanged, is not seen.
+
+An input that wanders has its payoffs tempered (`dependence.py`), and `wandering.py` watches it for sudden changes.
 """
 
 import math
@@ -21,7 +22,8 @@ from statistics import NormalDist
 import numpy as np
 
 from streamcp.conformal.compiled import NO_ROOM, Array, Direct, inlined, kernel, matrix, uniform, vector
-from streamcp.monitors.detectors import incidents
+from streamcp.monitors.dependence import FADES_EVERY
+from streamcp.monitors.detectors import wandering
 from streamcp.monitors.detectors.bag import ANCHOR, FULL, GAPS, rank_and_add
 from streamcp.monitors.detectors.bets import EDGES, cell_of, payoffs_of, shift
 from streamcp.monitors.explain.sample import latest_row
@@ -47,10 +49,18 @@ COLUMN = np.dtype(
         ("best_run", "f8", BETS),  # the most that a bet would have won from any one start
         ("run_start", "i8", BETS),
         ("recent", "f8", len(WIDTHS)),  # each cell's recent share, less its width
-    ]
+        ("dependence", "f8"),  # τ − 1
+        ("steady_since", "i8"),  # the seq of its last alarm that stood
+        ("ends_at", "i8"),  # the count at which its open incident ends, or 0
+        ("news", "i1"),
+        ("is_clock", "?"),
+        *wandering.WANDERING,
+    ],
+    align=True,
 )
-STATE = np.dtype([("count", "i8"), ("seed", "i8"), ("threshold", "f8"), ("column", "i8"), ("since", "i8")])
-STATES, DETECTORS, COLUMNS, ANCHORS, COUNTS, WATCHED, OFFERED = range(7)  # the arrays of the block
+ALARMED, JUMPED, STEADY = 1, 2, 3  # an input's news
+STATE = np.dtype([("count", "i8"), ("seed", "i8"), ("threshold", "f8")])
+STATES, COLUMNS, ANCHORS, COUNTS, WATCHED, OFFERED = range(6)  # the arrays of the block
 
 
 @inlined
@@ -58,6 +68,8 @@ def _bet(columns: Array, at: int, cell: int, seq: int) -> float:
     column, total = columns[at], 0.0
     for bet in range(BETS):
         payoff = PAYOFFS[cell, bet] if bet < BETS - 1 else 1.0 + STAKE * column.recent[cell] / WIDTHS[cell]
+        if column.dependence > 0:  # the last bet wins on any such input
+            payoff = payoff ** (1.0 / (1.0 + column.dependence)) if bet < BETS - 1 else 0.0
         column.capital[bet] = (column.capital[bet] + 1.0) * payoff
         total += column.capital[bet]
         fresh = column.best_run[bet] <= 1.0
@@ -77,34 +89,38 @@ def has_room(block: int) -> bool:
 
 @kernel
 def take(block: int, sample: int, stride: int) -> int:
-    """Bet on the sample's latest row, and return 1 if the incident opened or resolved. There must be room."""
+    """Bet on the sample's latest row, and return 1 if an input has news. There must be room."""
     row, offered = latest_row(sample), vector(block, OFFERED, np.int64)
     offered[0] += 1
-    states, detectors = vector(block, STATES, STATE), vector(block, DETECTORS, incidents.DETECTOR)
+    states = vector(block, STATES, STATE)
     columns, watched = vector(block, COLUMNS, COLUMN), vector(block, WATCHED, np.int64)
     anchors, counts = matrix(block, ANCHORS, ANCHOR), matrix(block, COUNTS, np.uint32)
     if not len(watched) or (stride > 1 and (offered[0] - 1) % stride):
         return 0
-    state, seq = states[0], int(row[0])
-    total, most, richest = 0.0, 0.0, 0
+    state, seq, news = states[0], int(row[0]), 0
     for at in watched:
-        value, size = row[at + 1], columns[at].size % FULL
-        tie, place = uniform(state.seed, state.count, 2 * at), uniform(state.seed, state.count, 2 * at + 1)
-        rank = rank_and_add(anchors, counts, at, size, -math.inf if math.isnan(value) else value, tie, place)
-        columns[at].size = size + 1
-        capital = _bet(columns, at, cell_of(rank), seq)
-        total += capital
-        if capital > most:
-            most, richest = capital, at
+        column, value = columns[at], row[at + 1]
+        if column.ends_at and state.count >= column.ends_at:
+            column.news = STEADY
+        if not column.is_clock:
+            size = column.size % FULL
+            tie, place = (
+                uniform(state.seed, state.count, 2 * at),
+                uniform(state.seed, state.count, 2 * at + 1),
+            )
+            rank = rank_and_add(
+                anchors, counts, at, size, -math.inf if math.isnan(value) else value, tie, place
+            )
+            column.size = size + 1
+            if (state.count + 1) % FADES_EVERY == 0 and column.dependence > 0:
+                column.dependence = max((column.dependence - 1.0) / 2, 0.1)
+            if _bet(columns, at, cell_of(rank), seq) >= state.threshold:
+                column.news = ALARMED
+            if column.wanders and wandering.has_jumped(columns, at, value, seq):
+                column.news = JUMPED
+        news |= column.news != 0
     state.count += 1
-    if total < state.threshold:
-        return int(bool(detectors[0].open) and incidents.resolve_if_quiet(detectors, 0, state.count))
-    state.column, state.since = richest, columns[richest].run_start[np.argmax(columns[richest].capital)]
-    columns[richest].size = 0
-    for at in watched:
-        for bet in range(BETS):
-            columns[at].capital[bet] = columns[at].best_run[bet] = 0.0
-    return int(incidents.alarm(detectors, 0, state.count))
+    return news
 
 
 @Direct

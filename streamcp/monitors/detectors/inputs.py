@@ -7,21 +7,23 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamcp.conformal.compiled import NO_ROOM, Block, grown, pack, unpack
+from streamcp.conformal.compiled import NO_ROOM, Array, Block, grown, pack, unpack
 from streamcp.conformal.window import capacity_for
 from streamcp.features import Shape
-from streamcp.monitors import alerts
+from streamcp.monitors import alerts, dependence
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.detectors import input_bets
+from streamcp.monitors.detectors import clocks, input_bets, wandering
 from streamcp.monitors.detectors.bag import ANCHOR, GAPS, NO_COUNTS, with_room
-from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, set_open
-from streamcp.monitors.detectors.input_bets import COLUMNS, DETECTORS, OFFERED, STATES, WATCHED
+from streamcp.monitors.detectors.input_bets import ALARMED, COLUMNS, JUMPED, OFFERED, STATES, WATCHED
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
 from streamcp.monitors.explain.sample import Sample, is_within, prefixes, text_code
+from streamcp.monitors.explain.two_samples import normal_scores
 
 KIND = "input_drift"
 MOST_NAMES_SEEN, MOST_LISTED = 10_000, 30
+FEWEST_BEFORE = 30  # examples: with fewer, neither a change nor the input's dependence can be told
+HOLD = 500  # examples without a further change, after which an input is steady at its new level
 
 
 def unwatched_message(names: Sequence[Any]) -> str:
@@ -35,18 +37,18 @@ class InputDetector:
 
     __slots__ = (
         *("_block", "_budget", "_chosen", "_most", "_seen", "_stride"),
-        *("_codes", "open", "sample", "shape", "wiring"),
+        *("_codes", "_ticked", "open", "sample", "shape", "wiring"),
     )
 
     def __init__(self, seed: int, most: int) -> None:
         states = np.zeros(1, input_bets.STATE)
         states["seed"] = seed
         self.sample = Sample()
-        self.open: Alert | None = None
+        self.open: dict[int, Alert] = {}  # by column
+        self._ticked: set[int] = set()  # the columns that have been excused as slow clocks
         columns, anchors = np.zeros(0, input_bets.COLUMN), np.zeros((0, 0), ANCHOR)
         self._block = Block(
             states,
-            np.zeros(1, DETECTOR),
             columns,
             anchors,
             NO_COUNTS,
@@ -71,7 +73,7 @@ class InputDetector:
             self._admit(x)
         self.sample.add(seq, x)
         for column in self.sample.retyped() if self.sample.strays else ():
-            self._block[COLUMNS][column - 1] = 0  # its ranks so far were among values of the other type
+            self._start_afresh(column - 1, seq)  # its ranks so far were among values of the other type
 
     @property
     def unwatched(self) -> list[Any]:
@@ -116,21 +118,96 @@ class InputDetector:
     def coded(self, texts: tuple[str, ...]) -> bytes:
         return array("d", map(text_code, texts, self._codes)).tobytes()
 
-    def reopen(self, incident: Alert | None) -> None:
-        self.open = incident
-        set_open(self._block[DETECTORS][0], incident is not None, int(self._block[STATES]["count"][0]))
+    def reopen(self, incidents: list[Alert]) -> None:
+        """One of format 1 names no input, and goes to the first."""
+        names = list(map(str, self.sample.names))
+        self.open = {
+            names.index(each.input) if each.input in names else 0: each for each in incidents if names
+        }
+        ends, now = self._block[COLUMNS]["ends_at"], int(self._block[STATES]["count"][0])
+        ends[:] = [(end or now + HOLD) * (at in self.open) for at, end in enumerate(ends.tolist())]
 
     def news(self, seq: int) -> list[Alert]:
-        if self._block[DETECTORS]["news"][0] == FIRED or not self.open:
-            self.open = self._firing(seq)
-            return [self.open]
-        closed, self.open = alerts.resolved(self.open, seq, "new_level"), None
-        return [closed]
+        columns, found = self._block[COLUMNS], []
+        for at in np.flatnonzero(columns["news"]).tolist():
+            column = columns[at]
+            what, column["news"] = column["news"], 0
+            if what not in (ALARMED, JUMPED):
+                column["ends_at"] = 0
+                found.append(alerts.resolved(self.open.pop(at), seq, "new_level"))
+            elif (since := self._change(at, column, what, seq)) is not None:
+                self._start_afresh(at, seq)
+                column["ends_at"] = self._block[STATES]["count"][0] + HOLD
+                if at not in self.open:
+                    alert = self._firing(at, seq, since)
+                    self.open[at] = alerts.weighed(alert, self.offered - 1 - (seq - since))
+                    found.append(self.open[at])
+        return found
+
+    def _change(self, at: int, column: Any, what: int, seq: int) -> int | None:
+        """Where an input that has alarmed changed. None if it is a clock, or wanders as much all the time."""
+        if what == JUMPED:
+            return int(column["strange_since"][column["strangeness"].argmax()])
+        since, is_text = int(column["run_start"][column["capital"].argmax()]), at + 1 in self.sample.texts
+        rows = self.sample.rows
+        if not self._is_chosen(self.sample.names[at]):
+            column["is_clock"] = self._is_clock(at)
+            if column["is_clock"] or (not is_text and clocks.has_ticked(rows[:, at + 1])):
+                self._ticked.add(at)
+                self._start_afresh(at, seq)
+                return None
+        before = rows[(column["steady_since"] <= rows[:, 0]) & (rows[:, 0] < since)]
+        if len(before) < FEWEST_BEFORE:
+            column["capital"] = column["best_run"] = 0.0
+            return None
+        sides = (np.nan_to_num(each[:, at + 1], nan=-np.inf) for each in (before, rows[rows[:, 0] >= since]))
+        scores, later = map(normal_scores, sides)
+        seqs, age = before[:, 0].astype(np.int64) // self._stride, (seq + 1 - since) // self._stride
+        needed = max(
+            dependence.inflation(seqs, scores, age, later), dependence.inflation(seqs, np.abs(scores), age)
+        )
+        if not dependence.allow_for(
+            needed, column["capital"], self._block[COLUMNS]["dependence"][at : at + 1]
+        ):
+            return since
+        if not (is_text or column["wanders"]):
+            self._follow(column, rows[rows[:, 0] >= column["steady_since"], at + 1])
+        return None
+
+    @staticmethod
+    def _follow(column: Any, values: Array) -> None:
+        if len(present := values[~np.isnan(values)]):
+            column["wanders"], column["last"] = True, present[-1]
+            column["lowest"], column["highest"] = present.min(), present.max()
+
+    def _start_afresh(self, at: int, seq: int) -> None:
+        """What it does from here on is its reference. How it wanders is taken to be as before."""
+        columns = self._block[COLUMNS]
+        column, kept = columns[at], columns[at].copy()
+        columns[at] = 0
+        column["steady_since"] = seq
+        for name in ("dependence", "ends_at", "is_clock"):
+            column[name] = kept[name]
+        if kept["wanders"] and at + 1 not in self.sample.texts:
+            self._follow(column, self.sample.rows[-wandering.FEWEST_LATEST :, at + 1])
+
+    def _is_clock(self, at: int) -> bool:
+        texts = self.sample.texts.get(at + 1)
+        return clocks.is_running(self.sample.rows[:, at + 1]) if texts is None else clocks.are_dates(texts)
+
+    def clocks(self, thorough: bool = False) -> list[Any]:
+        """The inputs that have been set aside. If `thorough`, also those that would be, were they to alarm."""
+        watched = self._block[WATCHED].tolist() if thorough and self._chosen is None else ()
+        return [self.sample.names[at] for at in sorted(self._ticked.union(filter(self._is_clock, watched)))]
 
     @property
     def evidence(self) -> float:
-        states, _, columns, _, _, watched, _ = self._block.arrays()
-        return float(columns["capital"][watched].sum() / states["threshold"][0]) if len(watched) else 0.0
+        states, columns, _, _, watched, _ = self._block.arrays()
+        return (
+            float(columns["capital"][watched].sum(axis=1).max() / states["threshold"][0])
+            if len(watched)
+            else 0.0
+        )
 
     def _is_chosen(self, name: Any) -> bool:
         return self._chosen is not None and is_within(name, self._chosen)
@@ -145,45 +222,49 @@ class InputDetector:
         self._choose()
 
     def _choose(self) -> None:
-        states, detectors, columns, anchors, counts, _, offered = self._block.arrays()
+        states, columns, anchors, counts, _, offered = self._block.arrays()
         names, self.shape = self.sample.names, None
         watched = [at for at, name in enumerate(names) if self._chosen is None or self._is_chosen(name)]
         states["threshold"] = input_bets.BETS * len(watched) * self._budget
         bags = with_room(anchors, counts, len(names), anchors.shape[1])
-        self._block.fill(
-            states, detectors, grown(columns, len(names)), *bags, np.array(watched, np.int64), offered
-        )
+        self._block.fill(states, grown(columns, len(names)), *bags, np.array(watched, np.int64), offered)
 
     def make_room(self) -> None:
-        states, detectors, columns, anchors, counts, *others = self._block.arrays()
+        states, columns, anchors, counts, *others = self._block.arrays()
         bags = with_room(anchors, counts, len(columns), capacity_for(int(states["count"][0]) + 1, GAPS))
-        self._block.fill(states, detectors, columns, *bags, *others)
+        self._block.fill(states, columns, *bags, *others)
 
-    def _firing(self, seq: int) -> Alert:
-        _, seed, _, column, since = self._block[STATES][0].tolist()
-        before, after = (rows[:, column + 1] for rows in self.sample.split(since))
-        features = changed_features(self.sample, since, suspect=column + 1)
-        is_text = column + 1 in self.sample.texts
+    def _firing(self, at: int, seq: int, since: int) -> Alert:
+        name, column = self.sample.names[at], at + 1
+        before, after = (rows[:, column] for rows in self.sample.split(since))
+        features = changed_features(self.sample, since, suspect=column)
+        is_text = column in self.sample.texts
         why = explanation(
             before[before == before], after[after == after], None, features, ordered=not is_text
         )
         message = (
-            f"Since about event {since:,}, the inputs have differed from before. Regions may miss more before "
-            "labels can show it, so check what produces them."
+            f"Since about event {since:,}, the input {name} has differed from before. Regions may miss more before "
+            "labels can show it, so check what produces it."
         )
-        incident, severity = alerts.incident_id(seed, KIND, seq), alerts.SEVERITY_OF[KIND]
-        alert = Alert(incident, None, KIND, "firing", severity, seq, since, None, None, None, message)
-        return explained(alert, why, preferred=[self.sample.names[at] for at in self._block[WATCHED]])
+        identity = int(self._block[STATES]["seed"][0]), KIND, at, seq
+        return explained(alerts.firing(KIND, identity, seq, since, message, input=str(name)), why)
 
     def state(self) -> Any:
-        arrays = self._block.arrays()[:WATCHED]
-        return [self.offered, msgspec.to_builtins(self.open), self.sample.state(), *map(pack, arrays)]
+        opened = msgspec.to_builtins(list(self.open.values()))
+        return [
+            self.offered,
+            opened,
+            sorted(self._ticked),
+            self.sample.state(),
+            *map(pack, self._block.arrays()[:WATCHED]),
+        ]
 
     def restore(self, state: Any) -> None:
-        offered, opened, sample, *arrays = state
-        self.open = opened and msgspec.convert(opened, Alert)
+        offered, opened, ticked, sample, *arrays = state
+        self._ticked = set(ticked)
         self.sample.restore(sample)
         self._block[OFFERED][0] = offered
         stored = zip(range(WATCHED), arrays, strict=True)
         self._block.replace({at: unpack(packed, self._block[at].dtype) for at, packed in stored})
         self._choose()
+        self.reopen(msgspec.convert(opened, list[Alert]))

@@ -7,11 +7,11 @@ ring of the latest outcomes, for dating and explaining a change. One outcome, as
 
 1. Its score and residual are ranked in their bags, and it joins the history.
 2. Each bet (`bets.py`) moves its capital by the Shiryaev–Roberts rule, C ← (C + 1)·payoff. The added 1 starts
-   a fresh bet at every event, so a long quiet stretch does not slow detection.
-3. A detector whose capital totals the threshold alarms (`incidents.py`), and starts again from 0. A rank
-   detector also empties its bag, so the new errors become the reference. The two score detectors share a bag,
-   and restart together.
-4. A detector that has an open incident, and did not alarm, may resolve it.
+   a fresh bet at every event, so a long quiet stretch does not slow detection. On a stream that has shown dependence,
+   the payoff is tempered (`dependence.py`).
+3. A detector whose capital totals the threshold has news for `outcomes.py`, which judges the alarm.
+4. A detector with an open incident looks for its end instead (`incidents.py`). That of under-coverage also bets against
+   the rate that it has reported.
 
 While payoffs have mean at most 1 given the past, each bet's capital gains at most 1 an event on average, and
 each alarm spends at least the threshold. So t outcomes give at most t·bets/threshold false alarms on average.
@@ -36,14 +36,21 @@ from streamcp.conformal.compiled import (
     uniform,
     vector,
 )
+from streamcp.monitors.dependence import FADES_EVERY
 from streamcp.monitors.detectors import incidents
 from streamcp.monitors.detectors.bag import ANCHOR, FULL, rank_and_add
 from streamcp.monitors.detectors.bets import (
     BET_COUNTS,
     BIAS,
+    BOLD,
+    EDGES,
+    GROSS_BETS,
+    GROSS_ERROR,
     LARGER,
+    MOST_BETS,
+    MOST_RECOVERY_ODDS,
+    ODDS,
     OVER,
-    RECOVERY_ODDS,
     SMALLER,
     UNDER,
     cell_of,
@@ -55,8 +62,19 @@ HISTORY_LENGTH = 8192  # the furthest back that a change can be dated, against m
 SLACK_SAMPLE, SLACK_DELAY = 1000, 20  # at this delay, the error rate wanders as that of so many scores
 SLACK_ERRORS = 2  # standard errors of that sample: more gives fewer false alarms, and slower true ones
 MOST_GROWTH = 5.0  # or very late labels would excuse almost any error rate
-STATE = np.dtype([("count", "i8"), ("bag_sizes", "i8", 2), ("seed", "i8"), ("threshold", "f8")])
-# One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind.
+STATE = np.dtype(
+    [
+        ("count", "i8"),
+        ("bag_sizes", "i8", 2),
+        ("seed", "i8"),
+        ("threshold", "f8"),
+        ("usual", "f8"),
+        ("usual_count", "i8"),
+        ("delay", "f8"),
+    ]
+)
+# One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind,
+# and the bits `GROSS` and `IN_PAGE`.
 # `value` is the residual, or without one the score, for explanations.
 EVENT = np.dtype(
     [
@@ -68,6 +86,8 @@ EVENT = np.dtype(
         ("judged", "u1"),
     ]
 )
+GROSS, IN_PAGE = 64, 128
+FEWEST_USUAL, USUAL_MEMORY = 20, 500  # outcomes behind the mean error
 SCORES, RESIDUALS = 0, 1
 STATES, DETECTORS, ANCHORS, COUNTS, HISTORY, OFFERED = range(6)
 QUIET, NEWS = 0, 1  # what became of an outcome, if it was not `NO_ROOM`
@@ -101,13 +121,17 @@ def slack_for(delay: float) -> float:
 
 
 @inlined
-def _seen_by(kind: int, level: int, history: Array, at: int) -> int:
+def _seen_by(kind: int, level: int, is_gross: bool, history: Array, at: int) -> int:
     """What a detector bets on in an event, or -1 if the event is not for it."""
     event = history[at]
+    if kind > OVER and is_gross and not event.judged & GROSS:
+        return len(EDGES) - 2
     if kind > OVER:
         return int(event.cells[RESIDUALS if kind == BIAS else SCORES])
     if not event.judged >> kind & 1:
         return -1
+    if is_gross and not event.judged & GROSS:
+        return 0
     return int(np.int64(event.missed if kind == UNDER else event.unfilled) >> level & 1)
 
 
@@ -116,12 +140,31 @@ def _change_age(history: Array, now: int, span: int, kind: int, level: int, bet:
     """The length of the latest stretch on which the winning bet gained most."""
     gain, best_gain, best_age = 0.0, -math.inf, 1
     for age in range(1, min(span, len(history)) + 1):
-        seen = _seen_by(kind, level, history, (now - age) % len(history))
+        seen = _seen_by(kind, level, bet == GROSS_BETS[kind], history, (now - age) % len(history))
         if seen >= 0:
             gain += math.log(payoff(kind, bet, seen, rate))
             if gain > best_gain:
                 best_gain, best_age = gain, age
     return best_age
+
+
+@inlined
+def _look_for_end(detectors: Array, index: int, seen: int, rate: float, now: int, delay: float) -> int:
+    """Return the news of an open incident, or 0."""
+    detector = detectors[index]
+    kind, age = int(detector.kind), now - detector.alarmed_at
+    if kind <= OVER:
+        fault = coverage_payoff(min(ODDS[kind, detector.best_bet], MOST_RECOVERY_ODDS), seen, rate)
+    else:
+        fault = payoff(
+            kind, min(detector.best_bet, BOLD) if kind == LARGER else detector.best_bet, seen, rate
+        )
+    detector.recovery = max(0.0, detector.recovery - math.log(fault))
+    if incidents.has_recovered(detector.recovery, detector.relapses, age, delay) or (
+        kind == OVER and rate == 0
+    ):
+        return incidents.RECOVERED
+    return incidents.STEADY if kind > OVER and age >= incidents.NEW_LEVEL else 0
 
 
 @kernel
@@ -132,7 +175,7 @@ def has_room(block: int) -> bool:
 
 @kernel
 def take(block: int, tuning: Array, row: Array) -> int:
-    """Take one outcome, and return `NEWS` if an incident opened or resolved. There must be room.
+    """Take one outcome, and return `NEWS` if a detector has any. There must be room.
 
     The coverage detectors allow ε to be off by the tolerance, and by slack_for(delay)·√(ε(1 − ε)) more if they
     follow the delay.
@@ -153,6 +196,13 @@ def take(block: int, tuning: Array, row: Array) -> int:
     at = state.count % len(history)
     event = history[at]
     event.seq, event.judged = int(row[score_row.SEQ]), tells_of_misses << UNDER | is_warm << OVER
+    is_gross = state.usual_count >= FEWEST_USUAL and error > GROSS_ERROR * state.usual
+    event.judged |= GROSS * is_gross
+    state.delay = row[score_row.DELAY]
+    if tells_of_misses and not detectors[0].open:
+        state.usual_count = min(state.usual_count + 1, USUAL_MEMORY)
+        counted = GROSS_ERROR * state.usual if is_gross and state.usual > 0 else error
+        state.usual += (counted - state.usual) / state.usual_count
     event.value = min(max(error if math.isnan(residual) else residual, -1e38), 1e38)
     event.missed, event.unfilled = missed * tells_of_misses, (missed | rescued) * is_warm
     for bag in range(1 if math.isnan(residual) else 2):
@@ -163,43 +213,44 @@ def take(block: int, tuning: Array, row: Array) -> int:
         event.cells[bag] = cell_of(rank)
         state.bag_sizes[bag] = size + 1
     state.count += 1
-    now, news, scores_alarmed = state.count, False, False
+    now, news = state.count, False
     for index in range(len(detectors) - math.isnan(residual)):
         detector = detectors[index]
         kind, rate = int(detector.kind), 0.0
-        seen = _seen_by(kind, detector.level, history, at)
+        for bet in range(MOST_BETS if now % FADES_EVERY == 0 else 0):
+            detector.dependence[bet] = max((detector.dependence[bet] - 1.0) / 2, 0.0)
+        seen = _seen_by(kind, detector.level, False, history, at)
         if seen < 0:
             continue
         if kind <= OVER:
             epsilon = tuning[EPSILONS + detector.level]
             margin = tuning[TOLERANCE] + slack * math.sqrt(epsilon * (1 - epsilon))
             rate = min(epsilon + margin, 1.0) if kind == UNDER else max(epsilon - margin, 0.0)
+        first, last = 0, BET_COUNTS[kind] if kind != OVER or rate > 0 else 0
+        if detector.open:
+            detector.news = _look_for_end(detectors, index, seen, rate, now, row[score_row.DELAY])
+            first, rate = BOLD if kind == UNDER else last, max(rate, detector.reported)
         total = 0.0
-        if kind != OVER or rate > 0:
-            for bet in range(BET_COUNTS[kind]):
-                detector.capital[bet] = (detector.capital[bet] + 1.0) * payoff(kind, bet, seen, rate)
-                total += detector.capital[bet]
+        for bet in range(first, last):
+            gain = payoff(
+                kind,
+                bet,
+                seen
+                if is_gross or bet != GROSS_BETS[kind]
+                else _seen_by(kind, detector.level, True, history, at),
+                rate,
+            )
+            if detector.dependence[bet] > 0:
+                gain **= 1.0 / (1.0 + detector.dependence[bet])
+            detector.capital[bet] = (detector.capital[bet] + 1.0) * gain
+            total += detector.capital[bet]
         if total >= state.threshold:
-            if incidents.alarm(detectors, index, now):
-                span = now - detector.started_at
-                detector.change_age = _change_age(
-                    history, now, span, kind, detector.level, detector.best_bet, rate
-                )
-                news = True
-            incidents.restart(detectors, index, now)
-            if kind == BIAS:
-                state.bag_sizes[RESIDUALS] = 0
-            scores_alarmed |= kind in (LARGER, SMALLER)
-        elif detector.open:
-            if kind <= OVER:
-                loss = -math.log(coverage_payoff(RECOVERY_ODDS[kind], seen, rate))
-                detector.recovery = max(0.0, detector.recovery + loss)
-            if kind > OVER or detector.recovery >= incidents.RECOVERED or rate == 0:
-                news |= incidents.resolve_if_quiet(detectors, index, now)
-    if scores_alarmed:
-        state.bag_sizes[SCORES] = 0
-        incidents.restart(detectors, len(detectors) - 3, now)
-        incidents.restart(detectors, len(detectors) - 2, now)
+            best = int(np.argmax(detector.capital))
+            detector.news, detector.best_bet = incidents.ALARMED, best
+            detector.change_age = _change_age(
+                history, now, now - detector.started_at, kind, detector.level, best, rate
+            )
+        news |= detector.news != 0
     return NEWS if news else QUIET
 
 

@@ -1,6 +1,7 @@
 """The detectors of one Mondrian category, and the alerts that they have open."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,18 +10,35 @@ import numpy as np
 from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
 from streamcp.conformal.levels import Levels, kept, moved_bits
 from streamcp.conformal.window import capacity_for
-from streamcp.monitors import alerts
+from streamcp.monitors import alerts, dependence
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.detectors import outcome_bets
+from streamcp.monitors.detectors import incidents, outcome_bets
 from streamcp.monitors.detectors.bag import ANCHOR, NO_COUNTS, with_room
-from streamcp.monitors.detectors.bets import BIAS, KINDS, OVER, UNDER
-from streamcp.monitors.detectors.incidents import DETECTOR, FIRED, FIRST_HOLD, set_open
-from streamcp.monitors.detectors.outcome_bets import ANCHORS, DETECTORS, HISTORY, OFFERED, STATES
+from streamcp.monitors.detectors.bets import BIAS, GROSS_BETS, KINDS, LARGER, OVER, SMALLER, UNDER
+from streamcp.monitors.detectors.incidents import ALARMED, DETECTOR, STEADY
+from streamcp.monitors.detectors.outcome_bets import (
+    ANCHORS,
+    DETECTORS,
+    GROSS,
+    HISTORY,
+    IN_PAGE,
+    OFFERED,
+    STATES,
+)
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
 from streamcp.monitors.explain.sample import Sample
+from streamcp.monitors.explain.two_samples import normal_scores
 
 REFERENCE = 2000
+FEWEST_BEFORE = 30  # outcomes: with fewer, neither a change in the errors nor their dependence can be told
+YOUNG, OUTLASTS = 40, 2  # in delays: the history that shows how misses cluster, and a lapse that needs none
+# Taken off τ for a page. Real misses always cluster a little, and to allow for that in full
+# would hide faults that adaptive regions soon end. The price is some pages in 100,000 outcomes.
+PAGE_DISCOUNT = 0.5
+DWARFS = 10.0  # times the larger errors before
+# An incident of the first kind ends one of the second, and keeps it from opening.
+OVERRULES = {UNDER: OVER, LARGER: SMALLER}
 
 
 _new_detectors = functools.lru_cache(maxsize=16)(outcome_bets.new_detectors)
@@ -82,29 +100,130 @@ class OutcomeDetectors:
         self.open = {places[index]: alert for index, alert in self.open.items() if index in places}
         return gone
 
-    def reopen(self, incidents: list[Alert], epsilons: Levels) -> None:
+    def reopen(self, opened: list[Alert], epsilons: Levels) -> None:
         """Make these the open ones, whatever the detectors have made of the outcomes."""
         detectors, self.open = self.detectors, {}
         for index, (kind, level) in enumerate(detectors[["kind", "level"]].tolist()):
             own = (KINDS[kind], epsilons[level] if kind <= OVER else None)
-            if fitting := [alert for alert in incidents if (alert.kind, alert.epsilon) == own]:
+            if fitting := [alert for alert in opened if (alert.kind, alert.epsilon) == own]:
                 self.open[index] = fitting[-1]
-            set_open(detectors[index], index in self.open, self.count)
+            if detectors[index]["open"] != (index in self.open):
+                (incidents.begin if index in self.open else incidents.end)(detectors[index], self.count)
 
-    def take_news(
-        self, epsilons: tuple[float, ...], learning_until: int, sample: Sample | None
-    ) -> list[Alert]:
-        news = []
-        for index in np.flatnonzero(self.detectors["news"]).tolist():
-            detector = self.detectors[index]
-            if detector["news"] == FIRED:
+    def take_news(self, epsilons: Levels, learning_until: int, sample: Sample | None) -> list[Alert]:
+        news, detectors = [], self.detectors
+        for index in np.flatnonzero(detectors["news"]).tolist():
+            detector, opened = detectors[index], self.open.get(index)
+            what, detector["news"] = detector["news"], 0
+            if what and what != ALARMED:
+                news.append(self._close(index, is_steady=what == STEADY))
+            elif what and self._stands(detector):
                 alert = self._firing(detector, epsilons, learning_until)
-                self.open[index] = self._explained(alert, int(detector["change_age"]), sample)
+                alert = self._explained(alert, int(detector["change_age"]), sample)
+                if not _is_gross(detector):
+                    alert = alerts.weighed(alert, self.count - int(detector["change_age"]))
+                news += [self._close(other) for other in self._open_of(OVERRULES.get(detector["kind"]))]
+                incidents.rearm(detector, self.count) if opened else incidents.begin(detector, self.count)
+                detector["reported"] = alert.error_rate or 0.0
+                self.open[index] = alerts.worsened(opened, alert) if opened else alert
                 news.append(self.open[index])
-            else:
-                news.append(self._resolved(detector, self.open.pop(index)))
-            detector["news"] = 0
         return news
+
+    def _open_of(self, kind: int | None) -> list[int]:
+        return [index for index in self.open if self.detectors["kind"][index] == kind]
+
+    def _stands(self, detector: Any) -> bool:
+        """Whether an alarm is to be told."""
+        kind, age = int(detector["kind"]), int(detector["change_age"])
+        is_overruled = any(self._open_of(graver) for graver, lesser in OVERRULES.items() if lesser == kind)
+        if is_overruled or (kind > OVER and self.count - age < FEWEST_BEFORE):
+            incidents.rearm(detector, self.count)
+            return False
+        if kind == UNDER and self._is_too_soon(detector):
+            detector["capital"] **= 0.5
+            return False
+        needed = max(
+            (dependence.inflation(at, values, age, later) for at, values, later in self._usual(detector)),
+            default=1.0,
+        )
+        needed -= PAGE_DISCOUNT * (kind == UNDER)
+        gross = int(GROSS_BETS[kind])
+        bets = slice(None) if gross < 0 else slice(gross, None) if _is_gross(detector) else slice(gross)
+        return not dependence.allow_for(needed, detector["capital"][bets], detector["dependence"][bets])
+
+    def _is_too_soon(self, detector: Any) -> bool:
+        """For a page on a stream with late labels and correlated errors, which is too young to show how misses cluster.
+
+        The lapse must then outlast the labels in flight, or its errors must dwarf all before.
+        """
+        age, delay = int(detector["change_age"]), float(self.states["delay"][0])
+        if self.count > YOUNG * delay or age > OUTLASTS * delay:
+            return False
+        before, after = self._before(age)[1]["value"], self._latest(age)["value"]
+        if len(before) >= FEWEST_BEFORE and np.median(np.abs(after)) > DWARFS * np.quantile(
+            np.abs(before), 0.75
+        ):
+            return False
+        return len(before) < OUTLASTS * delay or dependence.are_linked(
+            *(normal_scores(each) for each in (before, after) if len(each))
+        )
+
+    def _before(self, age: int, start: int = 0) -> tuple[Array, Array]:
+        """The outcomes from the count `start` to the change, after their counts."""
+        history = self.block[HISTORY]
+        counts = np.arange(max(start, self.count - len(history)), self.count - age)
+        return counts, history[counts % len(history)]
+
+    def _usual(self, detector: Any) -> Iterator[tuple[Array, Array, Array | None]]:
+        """What the winning bet watches, before the change and after its counts; and for errors, since the change."""
+        kind, age = int(detector["kind"]), int(detector["change_age"])
+        if kind <= OVER or _is_gross(detector):
+            counts, events = self._before(age)
+            marks: Any = (
+                events["missed" if kind == UNDER else "unfilled"] >> int(detector["level"]) & 1
+                if kind <= OVER
+                else 1
+            )
+            marks = marks & (events["judged"] & GROSS > 0) if _is_gross(detector) else marks
+            judged = 1 << kind if kind <= OVER else 0
+            is_usual = events["judged"] & (IN_PAGE | judged) == judged
+            yield counts[is_usual], marks[is_usual].astype(float), None
+            return
+        # An earlier change of level would pass for dependence.
+        ranking = self.detectors[-3:]
+        changes = np.where(ranking["open"], ranking["alarmed_at"] - ranking["change_age"], self.count)
+        counts, events = self._before(
+            max(age, self.count - int(changes.min())), int(ranking["resolved_at"].max())
+        )
+        if len(events):
+            sides = (
+                each["value"] if kind == BIAS else np.abs(each["value"])
+                for each in (events, self._latest(age))
+            )
+            before, after = map(normal_scores, sides)
+            yield counts, before, after
+
+    def _close(self, index: int, is_steady: bool = False) -> Alert:
+        detectors, history, alert, now = self.detectors, self.block[HISTORY], self.open.pop(index), self.count
+        detector, kind = detectors[index], int(detectors["kind"][index])
+        began, seq = int(detector["alarmed_at"] - detector["change_age"]), int(self._latest(1)["seq"][0])
+        incidents.end(detector, now)
+        detector["news"] = 0
+        if kind <= OVER:
+            if kind == UNDER:
+                history["judged"][np.arange(max(began, now - len(history), 0), now) % len(history)] |= IN_PAGE
+            lately = self._latest(max(1, (now - int(detector["alarmed_at"])) // 2))
+            return alerts.resolved(
+                alert, seq, "back_to_normal", _miss_rate(lately[-100:], kind, detector["level"])
+            )
+        # Errors that have come to fill much of their bag look normal, whatever they have done.
+        bag = int(kind == BIAS)
+        if not is_steady and 3 * (now - began) < self.states["bag_sizes"][0, bag]:
+            return alerts.resolved(alert, seq, "back_to_normal")
+        self.states["bag_sizes"][0, bag] = 0
+        for sharing in detectors[-1:] if bag else detectors[-3:-1]:
+            incidents.rearm(sharing, now)
+        return alerts.resolved(alert, seq, "new_level")
 
     def _latest(self, count: int) -> Array:
         history = self.block[HISTORY]
@@ -117,7 +236,7 @@ class OutcomeDetectors:
         epsilon = rate = None
         if number <= OVER:
             epsilon, rate = epsilons[level], _miss_rate(events, number, level)
-            facts = {"promised": alerts.percent(epsilon), "rate": alerts.percent(rate)}
+            facts = {"promised": alerts.percent(epsilon), "rate": alerts.percent(rate or 0.0)}
         else:
             facts = {"direction": "higher" if detector["best_bet"] % 2 == 0 else "lower"}
         message = alerts.outcome_message(kind, self.category, since, count=len(events), **facts)
@@ -136,15 +255,6 @@ class OutcomeDetectors:
         features = changed_features(sample, alert.since_seq) if sample else ()
         return explained(alert, explanation(before, after, residuals, features), inputs_known=bool(sample))
 
-    def _resolved(self, detector: Any, alert: Alert) -> Alert:
-        events = self._latest(FIRST_HOLD)
-        seq = int(events["seq"][-1])
-        if detector["kind"] > OVER:
-            return alerts.resolved(alert, seq, "new_level")
-        return alerts.resolved(
-            alert, seq, "back_to_normal", _miss_rate(events, detector["kind"], detector["level"])
-        )
-
     def state(self) -> Any:
         opened = msgspec.to_builtins(list(self.open.items()))
         return [self.category, self.offered, opened, *map(pack, self.block.arrays()[:OFFERED])]
@@ -160,6 +270,10 @@ class OutcomeDetectors:
         return watch
 
 
-def _miss_rate(events: Array, kind: int, level: int) -> float:
+def _is_gross(detector: Any) -> bool:
+    return bool(detector["best_bet"] == GROSS_BETS[detector["kind"]])
+
+
+def _miss_rate(events: Array, kind: int, level: int) -> float | None:
     misses = events["missed" if kind == UNDER else "unfilled"][events["judged"] >> int(kind) & 1 > 0]
-    return float((misses >> int(level) & 1).mean())
+    return float((misses >> int(level) & 1).mean()) if len(misses) else None

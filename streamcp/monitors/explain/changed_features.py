@@ -6,11 +6,13 @@ import numpy as np
 
 from streamcp.conformal.compiled import Array
 from streamcp.monitors.alerts import ChangedFeature
+from streamcp.monitors.dependence import inflation
 from streamcp.monitors.explain.sample import Sample, is_within
 from streamcp.monitors.explain.two_samples import differs, normal_scores, rounded, total_variation
 
 LEVEL = 0.04  # the chance, roughly, of naming any feature when none has changed
 COMMONEST = 10
+NARROW = 0.02  # of its old range: a wandering input that still moves, but within so little, has new units
 MISSING, OTHER = "(missing)", "(other)"
 
 
@@ -22,15 +24,26 @@ def changed_features(sample: Sample, since: int, suspect: int | None = None) -> 
         old, new = (np.where(np.isnan(rows[:, column]), -np.inf, rows[:, column]) for rows in (before, after))
         level, texts = LEVEL / len(sample.names), sample.texts.get(column)
         change = _numeric_change(old, new, level) if texts is None else _text_change(old, new, level)
+        if change and column != suspect and _is_usual(before[:, 0], old, new, int(after[-1, 0]) + 1 - since):
+            continue
         if change or column == suspect:
             change = change or ("distribution" if texts is None else "mix")
             if texts is None:
-                sides = [_typical(side, is_within(name, sample.quotable)) for side in (old, new)]
+                sides = _figures(old, new, change, is_within(name, sample.quotable))
             else:
                 sides = _shares(old, new, texts, is_within(name, sample.quotable))
             divergence = rounded(total_variation(old, new, ordered=texts is None)[0])
             found.append(ChangedFeature(str(name), divergence, sides[0], sides[1], change))
     return tuple(sorted(found, key=lambda feature: -feature.divergence))
+
+
+def _is_usual(seqs: Array, old: Array, new: Array, age: int) -> bool:
+    """Whether an input that wanders, or a clock, has only done what it often does."""
+    if inflation(seqs.astype(np.int64), normal_scores(old), age) == 1:
+        return False
+    return bool(np.mean((new < old.min()) | (new > old.max())) < 0.5 or (np.diff(old) >= 0).all()) and (
+        len(np.unique(new)) < 3 or np.ptp(new[np.isfinite(new)]) > NARROW * np.ptp(old[np.isfinite(old)])
+    )
 
 
 def _numeric_change(old: Array, new: Array, level: float) -> str | None:
@@ -57,13 +70,19 @@ def _text_change(old: Array, new: Array, level: float) -> str | None:
     )
 
 
-def _typical(values: Array, quotable: bool) -> float | None:
-    present = values[np.isfinite(values)]
-    if 2 * len(present) <= len(values):
-        return None
-    median = float(np.median(present))
+def _figures(old: Array, new: Array, change: str, quotable: bool) -> list[Any]:
+    """Medians, or means where those are the same. For a change of spread, standard deviations."""
+    sides = [
+        side[np.isfinite(side)] if 2 * np.isfinite(side).sum() > len(side) else None for side in (old, new)
+    ]
+    for measure in (np.std,) if change == "spread" else (np.median, np.mean):
+        figures = [None if side is None else float(measure(side)) for side in sides]
+        if figures[0] != figures[1]:
+            break
     # A long number may be an account's or a telephone's.
-    return float(f"{median:.10g}") if quotable or abs(median) < 1e6 else rounded(median)
+    return [
+        each and (float(f"{each:.10g}") if quotable or abs(each) < 1e6 else rounded(each)) for each in figures
+    ]
 
 
 def _shares(old: Array, new: Array, texts: dict[str, float], quotable: bool) -> list[Any]:

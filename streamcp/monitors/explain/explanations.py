@@ -1,8 +1,5 @@
 """What has changed, and by how much: before and after an alert's change point, as a binary experiment."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from msgspec import structs
 
@@ -38,14 +35,12 @@ def _spread(values: Array) -> float:
     return rounded(float(high - low) / 1.349)
 
 
-def explained(
-    alert: Alert, why: Explanation, preferred: Sequence[Any] = (), inputs_known: bool = True
-) -> Alert:
+def explained(alert: Alert, why: Explanation, inputs_known: bool = True) -> Alert:
     """The alert, with its top cause in words."""
-    names = set(map(str, preferred))
-    causes = [feature for feature in why.features if feature.name in names] or why.features
-    if causes:
-        cause = f"The input that changed most is {causes[0].name}: {_in_words(causes[0])}."
+    if own := [feature for feature in why.features if feature.name == alert.input]:
+        cause = f"{_in_words(own[0]).capitalize()[0]}{_in_words(own[0])[1:]}."
+    elif why.features:
+        cause = f"The input that changed most is {why.features[0].name}: {_in_words(why.features[0])}."
     elif why.location and why.spread:
         cause = (
             f"Label minus prediction was typically {why.location.before:.3g} ± {why.spread.before:.3g}, and is now "
@@ -64,6 +59,6 @@ def _in_words(feature: ChangedFeature) -> str:
         return f"{value} went from {percent(before[text])} to {percent(after[text])} of events"
     if feature.change == "missing" or before is None or after is None:
         return "how often it is missing has changed"
-    if feature.change == "level" and before != after:
-        return f"its median went from {before:.4g} to {after:.4g}"
-    return f"its {'spread' if feature.change == 'spread' else 'distribution'} has changed"
+    if before == after:
+        return "its distribution has changed"
+    return f"its {'spread' if feature.change == 'spread' else 'typical value'} went from {before:.4g} to {after:.4g}"
