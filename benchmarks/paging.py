@@ -59,7 +59,7 @@ def replay(rows, delay=0, epsilon=0.1, fields=SERVED, **tables):
 
 
 def opened(alerts, severity):
-    return [a for a in alerts if a.severity == severity and a.status == "firing" and not a.worse]
+    return [a for a in alerts if a.severity == severity and a.is_opening]
 
 
 def spans(alerts, end):
@@ -135,6 +135,41 @@ def keys() -> bool:
         is_met = caught >= 11 and stale <= 0.02 and untouched[0] <= 1 and untouched[1] <= 3
         row(is_met, name, caught, pages, f"{stale:.1%}", *(f"{rate:.2f}" for rate in untouched))
         met &= is_met or bool(options)
+    return met
+
+
+def lasting() -> bool:
+    """Adaptive regions hide these, so only a warning can tell of them."""
+    changes = {
+        "Errors × 1.5": (1.5, 0),
+        "× 2": (2, 0),
+        "× 4": (4, 0),
+        "Half a usual error higher": (1, 0.5),
+        "One higher": (1, 1),
+    }
+    header("Events to the first warning or page", *changes)
+    met = True
+    for file, column in SERIES:
+        errors, found = np.diff(series(file, column)[0]), []
+        start, usual = len(errors) // 2, np.quantile(np.abs(errors), 0.9)
+        for factor, shift in changes.values():
+            labels = np.concatenate([errors[:start], factor * errors[start : start + 5000] + shift * usual])
+            alerts = replay([{"p": 0, "y": y} for y in labels.tolist()], 24)[0]
+            found.append(
+                min(
+                    (
+                        a.seq - start
+                        for a in alerts
+                        if a.is_opening and a.severity != "info" and a.seq >= start
+                    ),
+                    default=None,
+                )
+            )
+        met &= row(
+            None not in found[1:],
+            column,
+            *(f"{delay:,}" if delay is not None else "none in 5,000" for delay in found),
+        )
     return met
 
 
@@ -290,7 +325,7 @@ def inputs() -> bool:
 
 
 def main(names: list[str]) -> int:
-    parts = {part.__name__: part for part in (keys, classes, overlapping, fleets, inputs)}
+    parts = {part.__name__: part for part in (keys, lasting, classes, overlapping, fleets, inputs)}
     if not set(names) <= set(parts):
         print(f"{__doc__} They are {', '.join(parts)}.", file=sys.stderr)
         return 2

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import urllib3
 
-from streamcp import __version__
-
 # Its records quote the address, which for a webhook is a secret.
 logging.getLogger("urllib3").setLevel(logging.CRITICAL)
 
@@ -49,7 +47,7 @@ def request(
                 "GET" if body is None else "POST",
                 url,
                 body=body,
-                headers={"User-Agent": f"streamcp/{__version__}", **headers},
+                headers=headers,
                 timeout=timeout,
                 retries=False,
                 redirect=False,

@@ -72,10 +72,8 @@ RIDGE_PER_DELAY = 2.0  # late labels overlap, so each says less
 
 # The moving means.
 FAST_RATE, FAST_DELAY = 0.3, 30.0  # sees a burst within a few labels, but remembers at least delay/30
-BURST, FALL_RATE = (
-    2.0,
-    0.8,
-)  # above this many scales `fast` falls at this rate, so a fault's end shows at once
+# Above this many scales `fast` falls at this rate, so a fault's end shows at once.
+BURST, FALL_RATE = 2.0, 0.8
 SLOW_RATE = 0.01  # the unit of everything else, so it must be steadier. It remembers about the delay
 LATE_HASTE = 0.5  # with late labels it is this much quicker, as the regressions are slower
 CALM_RANGE = 2  # `calm` stays within this factor of `slow`, or it would lag far behind a real change

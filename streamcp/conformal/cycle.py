@@ -27,24 +27,18 @@ FIRST_LABELS = 50  # a key has no tables until then, which keeps a young one sma
 
 KEPT_SHARES = (0.92, 0.85, 0.8)  # of a slot's weight at each visit: rarer visits must forget faster
 MEAN_PRIOR, SIZE_PRIOR = 1.0, 12.0  # labels: sizes are the noisier, having heavy tails
-LEVEL_RATE, MOST_LEVEL_RATE = (
-    0.3,
-    0.05,
-)  # for each day, and for each label: slow enough to leave the cycle alone
+# For each day, and for each label: slow enough to leave the cycle alone.
+LEVEL_RATE, MOST_LEVEL_RATE = 0.3, 0.05
 GAP_RATE, SPREAD_RATE = 0.02, 0.01
 OUTLIER, SIZE_LIMIT = 8.0, 4.0  # in usual sizes: the most that one label counts for
-DWARFED, DWARFED_RUN = (
-    4.0,
-    12,
-)  # errors so much smaller than so many shifts show new units, and empty the tables
+# Errors so much smaller than so many shifts show new units, and empty the tables.
+DWARFED, DWARFED_RUN = 4.0, 12
 
 FORGETTING, FORGETTING_DELAY = 0.06, 20.0  # the shift's weights remember 17·(20 + delay) labels
 RIDGE, RIDGE_PER_DELAY = 30.0, 2.0  # holds them near 0 until the labels show a pattern
 STRETCH_STEP, STEP_DELAY = 0.007, 5.0  # for the stretch's weights, and the delay that divides it by √2
-MOST_WEIGHT, MOST_LOG_STRETCH = (
-    2.5,
-    1.5,
-)  # a weight above 1 undoes shrinkage that the cycle turns out not to need
+# A weight above 1 undoes shrinkage that the cycle turns out not to need.
+MOST_WEIGHT, MOST_LOG_STRETCH = 2.5, 1.5
 
 TIME, SHIFT, LOG_STRETCH, OFFSETS = range(4)
 LOG_SIZES = OFFSETS + TABLES

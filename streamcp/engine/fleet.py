@@ -18,14 +18,20 @@ from streamcp.monitors.alerts import resolved
 from streamcp.monitors.fleet import COLD, KIND
 from streamcp.settings import Settings
 
+MOST_IN_RECORD = 500  # outcomes, so that a control record fits in a message whatever the keys' names
 
-def outcomes_in(results: Results) -> Outcomes:
+
+def outcomes_in(results: Results, most: int = MOST_IN_RECORD) -> list[Outcomes]:
     """At the largest ε."""
     scores, level = results.scores(), int(np.argmax(results.epsilons))
     missed = scores[:, score_row.MISSED].astype(np.int64) >> level & 1
     is_cold = np.isnan(scores[:, score_row.HEAD + score_row.PER_LEVEL * level + score_row.SIZE])
     codes = np.where(is_cold, COLD, missed).astype(np.uint8).tobytes()
-    return Outcomes(list(results.outcome_keys), codes, results.outcome_times[-1])
+    parts = (slice(start, start + most) for start in range(0, len(codes), most))
+    return [
+        Outcomes(list(results.outcome_keys[part]), codes[part], results.outcome_times[part][-1])
+        for part in parts
+    ]
 
 
 class Fleet(FleetMonitor):

@@ -81,8 +81,8 @@ class Keys(Stage[KeyState]):
             self._cold.add(key) if event.warming_up and key in self.members else self._cold.discard(key)
         if results.outcomes and context.watches_fleet:
             if not of_all_keys:
-                context.forwarded.append((KEYS, Notice(None, outcomes_in(results))))
-            elif news := self._fleet().take(outcomes_in(results), context.settings):
+                context.forwarded += [(KEYS, Notice(None, part)) for part in outcomes_in(results)]
+            elif news := self._fleet().take(outcomes_in(results, len(results.outcomes))[0], context.settings):
                 times = results.outcome_times
                 results.place(
                     [(OUTCOMES, at + 1, [structs.replace(alert, time=times[at])]) for at, alert in news]

@@ -148,7 +148,7 @@ def firing(
 
 
 def weighed(alert: Alert, reference: int) -> Alert:
-    """A warning is only info if its `reference` has too few events to show what is usual, unless the change is plain."""
+    """A warning is only info if its `reference` is too short to show what is usual, unless the change is plain."""
     is_plain = alert.explanation is not None and (alert.explanation.total_variation or 0.0) >= PLAIN_CHANGE
     is_doubtful = alert.severity == "warning" and reference < SHORT_REFERENCE and not is_plain
     return structs.replace(alert, severity="info") if is_doubtful else alert

@@ -32,11 +32,8 @@ FEWEST_KEYS = 3  # with misses: fewer are not a fleet, and have their own monito
 SHORTEST, LONGEST = 48, 2400  # outcomes in a pass
 SPANS = (4, 12, 48)  # in looks
 LOOKS = 12  # in each pass
-FIRST_CORRELATION, FIRST_PASSES, MEMORY = (
-    0.1,
-    4,
-    1000,
-)  # the correlation's prior, its weight, and the spans it remembers
+# The correlation's prior, its weight, and the spans it remembers.
+FIRST_CORRELATION, FIRST_PASSES, MEMORY = 0.1, 4, 1000
 WIDEST_TAIL, TAIL_PER_PASS = 1e-3, 0.01  # after n passes the tail is 0.01/n
 BUDGET_SHARE = 0.1
 MATERIAL, RECOVERED = 2.0, 1.5  # odds of a miss, over ε's: to page, and to end
@@ -48,7 +45,7 @@ def most_misses(outcomes: int, rate: float, correlation: float, tail: float) -> 
     """The least count that the beta-binomial law exceeds with probability at most `tail`.
 
     >>> most_misses(100, 0.1, 0.0, 0.001), most_misses(100, 0.1, 0.1, 0.001)
-    (20, 59)
+    (20, 58)
     """
     misses, strength = np.arange(outcomes + 1), 1 / max(correlation, 1e-7) - 1
     ways = gammaln(outcomes + 1) - gammaln(misses + 1) - gammaln(outcomes - misses + 1)

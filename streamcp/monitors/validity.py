@@ -53,8 +53,8 @@ class ValidityMonitor:
     --------
     >>> monitor = ValidityMonitor(epsilon=0.1)
     >>> outcomes = [Outcome(seq, y=0.0, score=1.0, missed=(0.1,) * (seq >= 500)) for seq in range(600)]
-    >>> [(alert.kind, alert.since_seq) for outcome in outcomes for alert in monitor.update(outcome)]
-    [('over_coverage', 0), ('under_coverage', 500)]
+    >>> [(alert.kind, alert.status) for outcome in outcomes for alert in monitor.update(outcome)]
+    [('over_coverage', 'firing'), ('over_coverage', 'resolved'), ('under_coverage', 'firing')]
     """
 
     def __init__(

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 
 import msgspec
 
-from streamcp import web
+from streamcp import __version__, web
 from streamcp.monitors.alerts import SEVERITIES, Alert
 from streamcp.ops.notifications import Notifications
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 
 _TRY_LATER = (408, 425, 429)  # any other 4xx would come again, and hold up the alerts behind it
+_HEADERS = {"Content-Type": "application/json", "User-Agent": f"streamcp/{__version__}"}
 SLACK_GAP = 1.0  # seconds between messages, which is Slack's limit for a webhook
 MISSED_RESENDS = 4  # after so many, Alertmanager ends an alert by itself
 MOST_IN_POST = 100
@@ -31,7 +32,7 @@ class Undelivered(Exception):
 
 def post(url: str, body: bytes, headers: dict[str, str], timeout: float) -> None:
     try:
-        answer = web.request(url, {"Content-Type": "application/json", **headers}, timeout, body=body)
+        answer = web.request(url, _HEADERS | headers, timeout, body=body)
     except web.NoAnswer as error:
         raise Undelivered(error.kind) from None
     if not 200 <= answer.status < 300:

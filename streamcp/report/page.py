@@ -11,7 +11,7 @@ import numpy as np
 
 from streamcp.monitors.alerts import percent
 from streamcp.report.collector import Collector
-from streamcp.report.judgement import Standing, listed_lapses, worst_first
+from streamcp.report.judgement import Standing, worst_first
 from streamcp.report.series import series
 from streamcp.report.wording import clipped, key_name
 from streamcp.settings.sections import names
@@ -56,7 +56,6 @@ def render(collector: Collector, summary: Summary, source: str) -> bytes:
         classifies=settings.classifies,
         figures=figures,
         headline=HEADLINES[figures["verdict"]],
-        lapses=listed_lapses(collector, standings, bool(figures["keys"])),
         notes=list(notes(summary, figures)),
         alerts=list(first_alerts(summary)),
         data=data,

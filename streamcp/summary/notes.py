@@ -53,7 +53,7 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
         others = f", one of {hint['keys']:,} such keys" if hint["keys"] > 1 else ""
         yield (
             f"Successive errors are strongly correlated ({hint['autocorrelation']:.2f}{whose}{others}), "
-            f"for about {hint['stride']:,} events. The monitors allow for that, and so take longer to see a mild change."
+            f"for about {hint['stride']:,} events. The monitors allow for that, and so see a mild change later."
         )
 
 

@@ -41,7 +41,7 @@ def test_a_steady_log_is_kept(replay):
     assert (verdict(run), run.summary["judged_share"]) == ("kept", 1991 / 2000)
 
 
-@pytest.mark.parametrize(("count", "name"), [(1100, "broken"), (4000, "recovered")])
+@pytest.mark.parametrize(("count", "name"), [(1040, "broken"), (4000, "recovered")])
 def test_a_page_is_broken_until_it_ends(replay, count, name):
     assert (
         verdict(replay(table("p,y", noisy(count, lambda n: 1 if n < 1000 else 1000)), *SERVED, *STRICT))
@@ -78,7 +78,7 @@ def test_thin_keys_that_miss_together_are_broken(replay):
     rng = Random(0)
     rows = [(key, 0, rng.gauss(0, 1 if n < 14 else 3)) for n in range(20) for key in range(150)]
     run = replay(table("k,p,y", rows), *SERVED, "--key", "k", *STRICT)
-    assert (verdict(run), run.summary["alerts"]) == ("broken", 0)
+    assert (verdict(run), run.summary["alerts"]) == ("broken", 1) and run.summary["fleet"]["pages"] == 1
 
 
 @pytest.mark.parametrize("rows", [[(0, "")] * 50, noisy(5)], ids=["no labels", "warm-up"])
@@ -132,7 +132,7 @@ def test_drift_and_labels_still_to_come_are_no_selection(replay):
     for n in range(5000):
         records += [{"id": n, "p": n}, *[{"id": n - 900, "y": n - 900 + rng.gauss(0, 1)}] * (n >= 900)]
     run = replay(lines(records), *SERVED, *JOINED, *STRICT)
-    assert verdict(run) == "kept_with_warnings" and "monitoring_gap" not in run.summary["alerts_by_kind"]
+    assert verdict(run) == "kept" and "monitoring_gap" not in run.summary["alerts_by_kind"]
 
 
 def test_a_false_that_is_left_out_is_not_judged_until_it_is_declared(replay):

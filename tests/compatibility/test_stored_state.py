@@ -113,9 +113,7 @@ def test_the_default_model_goes_on_from_the_one_that_was_the_default(fixture):
     for ours, linear in zip(
         driving.go_on(engine, rows), driving.go_on(open_engine(fixture), rows), strict=True
     ):
-        assert ours.get("prediction", ours["seq"]) == pytest.approx(
-            linear.get("prediction", linear["seq"]), abs=0.02
-        )
+        assert ours.get("prediction", 0) == pytest.approx(linear.get("prediction", 0), abs=0.02)
 
 
 @each(stored("exact"))

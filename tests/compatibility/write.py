@@ -168,9 +168,16 @@ def write(folder):
         folder / "settle_all.state", joined({"settle_all": True}), keyless_rows(100, examples_an_id=4)
     )
     write_engine(folder / "in_order.state", joined({"in_order": True, "wait": 30}), keyless_rows(100))
-    long = [row | {"region": "north"} for row in keyless_rows(COMPRESS_FROM + 4 * BLOCK, labelled=0.01)]
+    long = [
+        row
+        | {"region": "north"}
+        | ({"a": round(row["a"])} if "a" in row else {})  # few values, for a small file
+        for row in keyless_rows(COMPRESS_FROM + 4 * BLOCK, labelled=0.01)
+    ]
     write_engine(
-        folder / "compressed_ledger.state", joined({"have_key": True}, model={"kind": "linear"}), long
+        folder / "compressed_ledger.state",
+        joined({"have_key": True}, model={"kind": "linear"}, fields=KEYED | {"time": None}),
+        long,
     )
     for settings in EXACT:
         write_exact(folder / f"{settings['class']}.exact", settings | {"window": 30})

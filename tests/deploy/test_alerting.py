@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
@@ -101,13 +102,14 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
         kafka={"partitions": 1},
         ops={"listen": metrics},
     )
-    worker = pipeline.start()
     alertmanager = serve(
         "prometheus-alertmanager",
         overridden(ROUTING, {"receiver:8080": hook, r"(group_wait|group_interval): \w+": r"\1: 1s"}),
         f"--storage.path={tmp_path / 'alertmanager'}",
         "--cluster.listen-address=",
     )
+    pipeline.configure(alerts={"alertmanager": f"http://{alertmanager}", "resend": "500ms"})
+    worker = pipeline.start()
     changes = {
         r"_interval: \w+": "_interval: 500ms",
         "/etc/prometheus/rules.yml": str(RULES),
@@ -124,11 +126,13 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
         result = json.loads(get(prometheus, "/api/v1/query", query=expression))["data"]["result"]
         return [float(series["value"][1]) for series in result]
 
-    def pages(status):
+    def pages(status, direct=False):
+        """Those that come by way of Prometheus, or else straight from the worker."""
         return [
             alert
             for path, alert in received
             if (path, alert["labels"]["alertname"], alert["status"]) == ("/page", PAGE, status)
+            and ("incident" in alert["labels"]) == direct
         ]
 
     feed(pipeline, range(1500), 1)
@@ -137,16 +141,28 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
     assert query("sum(streamcp_open_incidents)") == [0]
     assert not received
 
-    feed(pipeline, range(1500, 1800), 8, {"id": "bad", "quote": 12, "fare": "twelve"})
+    feed(pipeline, range(1500, 1600), 8, {"id": "bad", "quote": 12, "fare": "twelve"})
     firing = eventually(lambda: pages("firing"), what="the page")[0]
     assert firing["labels"] == {"alertname": PAGE, "pipeline": pipeline.name, "severity": "critical"}
     assert pipeline.name in firing["annotations"]["summary"]
     assert query('ALERTS{alertname="StreamcpDrift", kind="scores_larger", alertstate="firing"}') == [1]
-    assert not pages("resolved")
+    direct = eventually(lambda: pages("firing", direct=True), what="the worker's own page")[0]
+    assert "Regions missed" in direct["annotations"]["description"]
+    time.sleep(3)  # longer than Alertmanager keeps an alert that is not sent again
+    held = [alert["labels"] for alert in json.loads(get(alertmanager, "/api/v2/alerts", inhibited="false"))]
+    assert [labels for labels in held if "incident" in labels] == [direct["labels"]], (
+        "the page mutes its group"
+    )
+    assert not pages("resolved") + pages("resolved", direct=True)
 
-    feed(pipeline, range(1800, 6000), 8)
+    feed(pipeline, range(1600, 6000), 8)
     resolved = eventually(lambda: pages("resolved"), what="the resolution")[0]
     assert resolved["fingerprint"] == firing["fingerprint"]
+    ended = eventually(lambda: pages("resolved", direct=True), what="the worker's own resolution")[0]
+    assert (ended["fingerprint"], ended["annotations"]["description"].count("is over")) == (
+        direct["fingerprint"],
+        1,
+    )
     # It ended because the incident did, not because the worker went out of sight.
     alerts = map(json.loads, pipeline.read("alerts"))
     assert [alert["status"] for alert in alerts if alert["kind"] == "under_coverage"] == [

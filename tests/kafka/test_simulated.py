@@ -183,3 +183,36 @@ def test_levels_and_resets_go_through_the_log(simulate, caplog):
     cluster.start(1)
     assert levels(serve(900)) == {(0.05,)} and len(cluster.read("outcomes")) == 1170
     assert_equals_its_replay(cluster)
+
+
+def test_a_fleet_pages_once_through_restarts_and_rebalances_and_accept_ends_it(simulate):
+    cluster, rng = simulate(joined=False, fields={"target": "y", "key": "k", "prediction": "p"}), Random(0)
+
+    def serve(passes, noise):
+        before = len(cluster.read("outcomes"))
+        for number in range(60 * passes):
+            cluster.publish(
+                cluster.topics.examples, number, {"k": number % 60, "p": 0, "y": rng.gauss(0, noise)}
+            )
+        cluster.run_until("outcomes", before + 60 * passes)
+        cluster.run(200)
+        return [
+            (alert["status"], alert.get("resolution"))
+            for alert in cluster.events("alerts")
+            if alert.get("scope")
+        ]
+
+    cluster.start(2)
+    assert serve(15, 1) == []
+    for workers, noise in ((3, 30), (1, 300), (2, 3000)):
+        cluster.start(workers, gently=workers == 1)
+        assert serve(1, noise) == [("firing", None)]
+    cluster.pipeline.command("accept", cluster.pipeline.config, "--key", "7")
+    assert serve(0, 0) == [("firing", None)]
+    cluster.pipeline.command("accept", cluster.pipeline.config)
+    assert serve(0, 0) == [("firing", None), ("resolved", "restarted")]
+    assert_equals_its_replay(cluster)
+    assert (
+        "has no key"
+        in cluster.pipeline.command("accept", cluster.pipeline.config, "--key", "x", status=2).stderr
+    )

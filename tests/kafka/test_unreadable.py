@@ -3,11 +3,14 @@
 import contextlib
 import re
 
+import msgspec
 import pytest
 
 from streamcp.errors import Stopped
 from streamcp.kafka.client.transport import Partition
-from streamcp.ops.webhooks import Webhook
+from streamcp.monitors.alerts import firing
+from streamcp.ops.receivers import Webhook
+from streamcp.ops.sender import Sender
 from tests.conftest import without_broker
 from tests.kafka.small import FIELDS, assert_equals, feed, rows
 from tests.kafka.test_transport import CLIENTS, Cluster
@@ -149,12 +152,13 @@ def test_a_webhook_reports_a_damaged_batch_and_sends_it_once_it_is_mended(own, p
     alerts, sent, counted = Partition(f"{pipeline.name}.alerts", 0), [], []
     with pipeline.link() as link, contextlib.closing(link.transport.producer(None)) as producer:
         link.topics.prepare(link.admin)
-        producer.send([(*alerts, None, b"an alert", None)])
+        producer.send([(*alerts, None, msgspec.json.encode(firing("bias", (), 1, 0, "an alert")), None)])
     mend = damage(own, alerts, 0)
-    monkeypatch.setattr(Webhook, "_send", lambda _, message: sent.append(message.value))
-    with contextlib.closing(Webhook(pipeline.settings, "webhook", "unused", counted.append)) as webhook:
+    monkeypatch.setattr(Webhook, "_post", lambda _, alert, headers: sent.append(alert.message))
+    pipeline.configure(alerts={"group_wait": "10ms"})
+    with contextlib.closing(Sender(pipeline.settings, "webhook", counted.append)) as webhook:
         webhook.start()
         eventually(lambda: f"starts again: cannot read {alerts} from offset 0" in caplog.text, 30)
-        assert counted[0] is False and not sent
+        assert counted[0] == "failed" and not sent
         mend()
-        assert eventually(lambda: sent, 30) == [b"an alert"]
+        assert eventually(lambda: sent, 30) == ["an alert"]

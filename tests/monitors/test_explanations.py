@@ -7,6 +7,7 @@ from numpy.random import default_rng
 from scipy.stats import norm
 
 from streamcp import Outcome, ValidityMonitor
+from streamcp.monitors.detectors import inputs
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.sample import Sample
 from streamcp.monitors.explain.two_samples import total_variation
@@ -84,12 +85,13 @@ def test_small_samples_of_one_distribution_show_little_variation(ordered):
     assert np.median(found, axis=0).tolist() == [0, 0]
 
 
-def test_a_change_of_text_or_of_presence_is_one_incident_in_words():
+def test_a_change_of_text_or_of_presence_is_an_incident_in_words():
     rng, pipeline = Random(0), Pipeline({"features": ["shop", "size"]})
     for seq in range(4000):
         shop = rng.choices(["mall", "web", "corner"], [5, 4, 1] if seq < 1500 else [1, 1, 8])[0]
         pipeline.send({"shop": shop, "size": rng.random() if seq < 1700 else None})
-    firing, resolved = pipeline.alerts_of("input_drift")
+    firing, of_size, resolved, _ = pipeline.alerts_of("input_drift")
+    assert "How often it is missing" in of_size["message"]
     assert (firing["kind"], resolved["status"]) == (
         "input_drift",
         "resolved",
@@ -99,18 +101,19 @@ def test_a_change_of_text_or_of_presence_is_one_incident_in_words():
     assert '"corner" went from' in firing["message"]
 
 
-@pytest.mark.parametrize(("inputs", "alerts"), [(None, 1), (["X"], 0), (["day"], 1), ([], 0)])
-def test_inputs_choose_the_fields(inputs, alerts):
-    rng, pipeline = Random(1), Pipeline(monitor={"inputs": inputs})
-    pipeline.send(*({"x": rng.random(), "day": seq // 50} for seq in range(1000)))
-    assert len(pipeline.alerts_of("input_drift")) == alerts
+@pytest.mark.parametrize(("chosen", "alerts"), [(None, ["x"]), (["X"], ["x"]), (["day"], ["day"]), ([], [])])
+def test_inputs_choose_the_fields(chosen, alerts):
+    rng, pipeline = Random(1), Pipeline(monitor={"inputs": chosen})
+    pipeline.send(*({"x": rng.random() + seq // 900, "day": seq // 600} for seq in range(1000)))
+    assert [alert["input"] for alert in pipeline.alerts_of("input_drift")] == alerts
 
 
-def test_the_false_alarm_budget_covers_the_inputs():
+def test_the_false_alarm_budget_covers_the_inputs(monkeypatch):
+    monkeypatch.setattr(inputs, "HOLD", 1)  # so that each alarm is an incident
     monitor, alarms = ValidityMonitor(events_between_false_alarms=100), 0
     for row in default_rng(2).normal(size=(60_000, 3)).round(1).tolist():
-        monitor.update_inputs({"a": row[0], "b": max(row[1], 0), "c": str(row[2])})
-        alarms += monitor.evidence()["input_drift"] == 0
+        alerts = monitor.update_inputs({"a": row[0], "b": max(row[1], 0), "c": str(row[2])})
+        alarms += sum(alert.is_opening for alert in alerts)
     assert 20 < alarms <= 0.15 * 60_000 / 100
 
 

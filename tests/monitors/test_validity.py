@@ -177,7 +177,9 @@ def test_a_level_that_is_warming_up_does_not_silence_the_others():
         alert for outcome in one_by_one(make(), np.zeros(900), labels) for alert in monitor.update(outcome)
     ]
     assert batch.warming_up.all()
-    assert [(alert.kind, alert.epsilon) for alert in alerts if alert.epsilon] == [("under_coverage", 0.1)]
+    assert [(alert.kind, alert.epsilon) for alert in fired(alerts) if alert.epsilon] == [
+        ("under_coverage", 0.1)
+    ]
     assert ValidityMonitor(levels).run(batch) == alerts
 
 

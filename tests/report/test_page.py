@@ -17,10 +17,13 @@ def missing_one_in(period, count=1000, key=None):
     [
         ([], "The promise cannot be judged."),
         (missing_one_in(9), "The promise was kept."),
-        (missing_one_in(10) + incident(None, 5, 50, "bias"), "The promise was kept, with warnings."),
+        (
+            missing_one_in(10) + incident(None, 5, 50, "bias"),
+            "The promise was kept, but there is something to look at.",
+        ),
         (
             missing_one_in(10) + incident(None, 5, 50),
-            "The promise was broken for a time, and then kept again.",
+            "The promise was broken for a time, and has recovered.",
         ),
         (missing_one_in(5), "The promise was not kept."),
     ],
@@ -30,7 +33,7 @@ def test_the_verdict(outputs, headline):
 
 
 def test_the_verdict_says_when():
-    assert "From about event 300, closed at event 450" in page_of(
+    assert "It was broken from about event 300 to event 450" in page_of(
         [missing_one_in(10), incident(None, 300, 450)]
     )
 

@@ -104,6 +104,9 @@ def _monitor(watches: list[Any], inputs: list[Any] | None) -> list[Any]:
     for watch in watches:
         detectors = _widened(watch[4], _DETECTOR_1, DETECTOR)
         detectors["recovery"] = 0.0  # it was against another fault
+        detectors["alarmed_at"] = unpack(watch[3], _OUTCOME_STATE_1)["count"][
+            0
+        ]  # misses are counted from here
         for index, alert in watch[2]:
             detectors["reported"][index] = alert["error_rate"] or 0.0
         watch[3:5] = pack(_widened(watch[3], _OUTCOME_STATE_1, outcome_bets.STATE)), pack(detectors)

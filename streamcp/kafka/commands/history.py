@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import UNSET, structs
 
 from streamcp.engine import Engine
-from streamcp.engine.controls import KEYS, Expire, Idle, Notice
+from streamcp.engine.controls import KEYS, Expire, Idle, Notice, Outcomes
 from streamcp.engine.published import ended, take_over
 from streamcp.engine.results import Results
 from streamcp.engine.state.snapshot import MODEL_CODE, Parts, Snapshot
@@ -100,8 +100,11 @@ class History:
             return self.engine.handle_many(
                 [structs.replace(r, key=UNSET) for r in records if r.source != CONTROL]
             )
-        stage = self.engine.keys
+        # The outcomes that the log holds for the fleet monitor are production's, which other settings would not give.
+        stage, is_trial = self.engine.keys, bool(self._other or self._tried)
         for item in stage.read(records):
+            if is_trial and isinstance(item, Notice) and isinstance(item.control, Outcomes):
+                continue
             if follows or not (isinstance(item, Notice) and isinstance(item.control, Expire | Idle)):
                 stage.take(item)
             # What came of those is in the log already, unless it is an end of waits that only this replay has.
@@ -112,7 +115,7 @@ class History:
                     and isinstance((own := Notice.of(record)).control, Expire | Idle)
                 ):
                     stage.take(own)
-        return stage.results()
+        return stage.results(of_all_keys=is_trial)
 
     def _check_start(self) -> None:
         changes = [change for changes in self._changes.values() for change in changes]

@@ -47,9 +47,9 @@ from streamcp.monitors.detectors.bets import (
     GROSS_BETS,
     GROSS_ERROR,
     LARGER,
+    LEAST_FAULT,
     MOST_BETS,
-    MOST_RECOVERY_ODDS,
-    ODDS,
+    MOST_FAULT,
     OVER,
     SMALLER,
     UNDER,
@@ -88,6 +88,7 @@ EVENT = np.dtype(
 )
 GROSS, IN_PAGE = 64, 128
 FEWEST_USUAL, USUAL_MEMORY = 20, 500  # outcomes behind the mean error
+REPORTED_WEIGHT = 20  # outcomes. The rate at an alarm is too high, having been picked for that
 SCORES, RESIDUALS = 0, 1
 STATES, DETECTORS, ANCHORS, COUNTS, HISTORY, OFFERED = range(6)
 QUIET, NEWS = 0, 1  # what became of an outcome, if it was not `NO_ROOM`
@@ -153,12 +154,17 @@ def _look_for_end(detectors: Array, index: int, seen: int, rate: float, now: int
     """Return the news of an open incident, or 0."""
     detector = detectors[index]
     kind, age = int(detector.kind), now - detector.alarmed_at
-    if kind <= OVER:
-        fault = coverage_payoff(min(ODDS[kind, detector.best_bet], MOST_RECOVERY_ODDS), seen, rate)
-    else:
-        fault = payoff(
-            kind, min(detector.best_bet, BOLD) if kind == LARGER else detector.best_bet, seen, rate
-        )
+    if kind == UNDER:
+        detector.misses += seen
+        if detector.recovery == 0:
+            detector.fault_rate = (detector.misses + REPORTED_WEIGHT * detector.reported) / (
+                age + REPORTED_WEIGHT
+            )
+        odds = detector.fault_rate * (1 - rate) / max(rate * (1 - detector.fault_rate), 1e-12)
+        fault = coverage_payoff(min(max(odds, LEAST_FAULT), MOST_FAULT), seen, rate)
+    else:  # no bolder than the second bet, in the direction of the one that won
+        bet = min(detector.best_bet, 2 + detector.best_bet % 2 if kind == BIAS else 1)
+        fault = payoff(kind, bet, seen, rate)
     detector.recovery = max(0.0, detector.recovery - math.log(fault))
     if incidents.has_recovered(detector.recovery, detector.relapses, age, delay) or (
         kind == OVER and rate == 0

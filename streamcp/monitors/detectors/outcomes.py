@@ -36,6 +36,9 @@ YOUNG, OUTLASTS = 40, 2  # in delays: the history that shows how misses cluster,
 # Taken off τ for a page. Real misses always cluster a little, and to allow for that in full
 # would hide faults that adaptive regions soon end. The price is some pages in 100,000 outcomes.
 PAGE_DISCOUNT = 0.5
+# Of τ − 1, for the other kinds. The estimate takes the worst scale, and in full it would hide errors that have doubled
+# for good. The price is a warning or so in 10,000 outcomes.
+WARNING_SHARE = 0.4
 DWARFS = 10.0  # times the larger errors before
 # An incident of the first kind ends one of the second, and keeps it from opening.
 OVERRULES = {UNDER: OVER, LARGER: SMALLER}
@@ -107,6 +110,8 @@ class OutcomeDetectors:
             own = (KINDS[kind], epsilons[level] if kind <= OVER else None)
             if fitting := [alert for alert in opened if (alert.kind, alert.epsilon) == own]:
                 self.open[index] = fitting[-1]
+                if kind == UNDER and not detectors["open"][index]:
+                    detectors["reported"][index] = fitting[-1].error_rate or 0.0
             if detectors[index]["open"] != (index in self.open):
                 (incidents.begin if index in self.open else incidents.end)(detectors[index], self.count)
 
@@ -146,7 +151,7 @@ class OutcomeDetectors:
             (dependence.inflation(at, values, age, later) for at, values, later in self._usual(detector)),
             default=1.0,
         )
-        needed -= PAGE_DISCOUNT * (kind == UNDER)
+        needed = needed - PAGE_DISCOUNT if kind == UNDER else 1 + (needed - 1) * WARNING_SHARE
         gross = int(GROSS_BETS[kind])
         bets = slice(None) if gross < 0 else slice(gross, None) if _is_gross(detector) else slice(gross)
         return not dependence.allow_for(needed, detector["capital"][bets], detector["dependence"][bets])

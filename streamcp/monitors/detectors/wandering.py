@@ -26,10 +26,8 @@ FEWEST_STEPS, MEMORY = 100, 1000
 FEWEST_LATEST = 20  # values that give the range after a change
 LEAST_SPREAD = 0.6  # of the logarithm: an input that moves by single units has none of its own
 MOST_SPREADS, USUAL_SPREADS = 3.0, 1.5  # a step counts for at most the first, less the second
-MARGIN, INSIDE = (
-    0.2,
-    0.1,
-)  # a value counts 1 if it is outside the range by this share of it, and otherwise −0.1
+MARGIN = 0.15  # of the range, and more while that rests on few steps
+OUTSIDE, INSIDE = 1.5, -0.1  # what a value counts if it is beyond that, and if not
 ALARM = 40.0
 
 
@@ -49,7 +47,7 @@ def has_jumped(columns: Array, at: int, value: float, seq: int) -> bool:
     found = is_grown and _gain(columns, at, 3, 0.5 if math.isnan(value) else -1.0, seq)
     if math.isnan(value):
         return found
-    margin = MARGIN * (column.highest - column.lowest)
+    margin = MARGIN * MEMORY / max(column.steps, FEWEST_STEPS) * (column.highest - column.lowest)
     is_outside = is_grown and not column.lowest - margin <= value <= column.highest + margin
     found |= _gain(columns, at, 2, OUTSIDE if is_outside else INSIDE, seq)
     if column.strangeness[2] == 0:

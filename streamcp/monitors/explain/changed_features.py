@@ -7,6 +7,7 @@ import numpy as np
 from streamcp.conformal.compiled import Array
 from streamcp.monitors.alerts import ChangedFeature
 from streamcp.monitors.dependence import inflation
+from streamcp.monitors.detectors.clocks import are_dates, is_running
 from streamcp.monitors.explain.sample import Sample, is_within
 from streamcp.monitors.explain.two_samples import differs, normal_scores, rounded, total_variation
 
@@ -26,7 +27,7 @@ def changed_features(sample: Sample, since: int, suspect: int | None = None) -> 
         change = _numeric_change(old, new, level) if texts is None else _text_change(old, new, level)
         if change and column != suspect and _is_usual(before[:, 0], old, new, int(after[-1, 0]) + 1 - since):
             continue
-        if change or column == suspect:
+        if (change and not are_dates(texts or ())) or column == suspect:
             change = change or ("distribution" if texts is None else "mix")
             if texts is None:
                 sides = _figures(old, new, change, is_within(name, sample.quotable))
@@ -39,11 +40,15 @@ def changed_features(sample: Sample, since: int, suspect: int | None = None) -> 
 
 def _is_usual(seqs: Array, old: Array, new: Array, age: int) -> bool:
     """Whether an input that wanders, or a clock, has only done what it often does."""
+    both = np.concatenate([old, new])
+    if is_running(both[np.isfinite(both)]):
+        return True
     if inflation(seqs.astype(np.int64), normal_scores(old), age) == 1:
         return False
-    return bool(np.mean((new < old.min()) | (new > old.max())) < 0.5 or (np.diff(old) >= 0).all()) and (
-        len(np.unique(new)) < 3 or np.ptp(new[np.isfinite(new)]) > NARROW * np.ptp(old[np.isfinite(old)])
-    )
+    old, present = old[np.isfinite(old)], new[np.isfinite(new)]
+    if not len(old) or np.mean((new < old.min()) | (new > old.max())) >= 0.5:
+        return False
+    return bool(len(np.unique(present)) < 3 or np.ptp(present) > NARROW * np.ptp(old))
 
 
 def _numeric_change(old: Array, new: Array, level: float) -> str | None:
