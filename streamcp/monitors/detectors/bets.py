@@ -37,10 +37,8 @@ ODDS = np.array([[1.3, 1.7, 2.5, 5.0, 20.0, 300.0], [0.7, 0.35, 0.0, 0.0, 0.0, 0
 GROSS_BETS = np.array([5, -1, 4, -1, -1])
 GROSS_ERROR = 5.0  # times the mean error: four standard deviations, if errors are Gaussian
 BOLD = 3  # from this bet on, they also look for an open incident getting much worse
-LEAST_FAULT, MOST_FAULT = (
-    1.4,
-    4.0,
-)  # the odds that a page must rule out to end, as near to its own as these allow
+# A page ends once its own odds of a miss are ruled out, or the nearer of these.
+LEAST_FAULT, MOST_FAULT = 1.25, 4.0
 
 # The powers k of distribution functions p^k, and the shifts of a Gaussian, each from timid to bold.
 LARGER_POWERS, SMALLER_POWERS = (0.85, 0.7, 0.5, 0.25), (1.2, 1.6, 2.5)
