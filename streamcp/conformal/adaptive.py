@@ -47,7 +47,9 @@ ZERO_RUN_DECAY = 5.0  # over ε: each so many more shrink the interval by a fact
 
 # Late labels.
 HALF_LATE = 20.0  # the delay at which labels count as half late
-TRACKER_DELAY = 3.0  # θ moves as if labels were this many times later, since `excess` does the quick work
+# Near 0, θ moves as if labels were three times as late, since `excess` does the quick work. Far from it, there is a
+# lasting error to correct.
+TRACKER_PATIENCE, NEAR_THETA = 2.0, 0.05
 EXCESS_RATE, EXCESS_GAIN = 0.01, 4.0  # 15% of misses in the last 100 labels, for 10%, widen by a fifth
 MOST_WIDENING = 0.3  # as a logarithm: after a gross change, the scale does the rest
 
@@ -229,7 +231,8 @@ def learn_shape(
     delay: float,
 ) -> None:
     level = levels[index]
-    level.theta = track_error_rate(level.theta, missed, level.epsilon, TRACKER_DELAY * delay)
+    patience = 1.0 + TRACKER_PATIENCE / (1.0 + (level.theta / NEAR_THETA) ** 2)
+    level.theta = track_error_rate(level.theta, missed, level.epsilon, patience * delay)
     excess = (missed - level.epsilon) * _lateness(delay)
     level.excess += min(EXCESS_RATE, 1.0 / (1.0 + delay)) * (excess - level.excess)
     if shape[SLOW] > 0:

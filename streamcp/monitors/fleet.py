@@ -28,9 +28,10 @@ from streamcp.monitors.alerts import Alert, KeyRate, percent
 
 KIND = "under_coverage"
 HIT, MISS, COLD = range(3)  # what became of an outcome. A cold one's region was still warming up
-FEWEST_KEYS = 3  # with misses: fewer are not a fleet, and have their own monitors
+FEWEST_KEYS = 5  # with misses: fewer are not a fleet, and have their own monitors
 SHORTEST, LONGEST = 48, 2400  # outcomes in a pass
 SPANS = (4, 12, 48)  # in looks
+SHORTEST_SPAN = 24  # outcomes: in fewer, a few keys' own runs of misses would pass for the fleet's
 LOOKS = 12  # in each pass
 # The correlation's prior, its weight, and the spans it remembers.
 FIRST_CORRELATION, FIRST_PASSES, MEMORY = 0.1, 4, 1000
@@ -59,7 +60,7 @@ class _Span(Struct, array_like=True):
     total: float = 0.0
     """Of the correlations that they showed."""
     most: int = 0
-    """The misses that it may have."""
+    """The misses that it may have. 0 if it is not watched."""
 
 
 class _State(Struct, array_like=True):
@@ -198,10 +199,10 @@ class FleetMonitor:
                 most_misses(length, self._rate, correlation, tail),
                 most_misses(length, self._rate, 0.0, by_budget),
             )
-            span.most = max(*bounds, math.ceil(self._times(MATERIAL) * length))
+            span.most = max(*bounds, math.ceil(self._times(MATERIAL) * length)) * (length >= SHORTEST_SPAN)
 
     def _page(self, length: int) -> Alert | None:
-        """None if the misses are those of a key or two."""
+        """None if the misses are those of a few keys."""
         own = self._own
         keys, codes = own.keys[-length:], own.codes[-length:]
         missed = Counter(compress(keys, [code == MISS for code in codes]))

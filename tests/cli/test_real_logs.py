@@ -29,7 +29,8 @@ def test_electricity_classes_where_sets_may_be_empty(replay):
 
 @pytest.mark.slow
 def test_electricity_classes_by_default(replay):
-    assert electricity_error_rate(replay) == pytest.approx(0.1, abs=0.005)
+    """At 0.1 the rate would be lower, as the likeliest class alone is right more often than nine times in ten."""
+    assert electricity_error_rate(replay, "--epsilon", "0.05") == pytest.approx(0.05, abs=0.005)
 
 
 @pytest.mark.slow

@@ -12,13 +12,12 @@ def test_nightly_batches_settle_every_horizon_without_alarm(consume):
 
 
 @pytest.mark.slow
-def test_without_a_stride_alerts_come_and_the_summary_suggests_one(consume):
+def test_without_a_stride_the_overlap_is_found_and_allowed_for(consume):
     run = consume("demand", "--days 250 --stores 1", "monitor.stride=1")
-    hint = run.summary["stride_hint"]
-    assert len(run.fired) > 10
+    hint, severities = run.summary["stride_hint"], [alert["severity"] for alert in run.fired]
     assert (hint["key"], hint["keys"]) == ("s00|24", 3)
     assert hint["stride"] == pytest.approx(24, abs=6)
-    assert f"--set monitor.stride={hint['stride']}" in run.said
+    assert severities.count("critical") <= 1.8 and severities.count("warning") <= 5.4  # 1 and 3 in 10,000
 
 
 @pytest.mark.slow

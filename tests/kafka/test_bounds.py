@@ -12,14 +12,14 @@ from streamcp.kafka.wire import BATCH_ENTRIES
 from tests.kafka.small import FIELDS, assert_equals
 from tests.support import burdens
 from tests.support.broker import free_port
-from tests.support.pipeline import eventually, status_of
+from tests.support.pipeline import REAL, eventually, status_of
 
 
 @pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 def test_a_backlog_of_large_records_stays_under_600_megabytes(make_pipeline, client):
     pipeline = make_pipeline(client, fields=FIELDS, kafka={"partitions": 2})
     burdens.publish(pipeline, burdens.large_rows(12_000), partitions=8, codec="lz4", run=1500)
-    worker = pipeline.start().wait_for("is ready")
+    worker = pipeline.start(program=REAL).wait_for("is ready")
     pipeline.wait_for("outcomes", 1500)  # by now, all that waits in the other partitions could be fetched
     assert burdens.peak_of(worker) < 600
 

@@ -17,6 +17,7 @@ from streamcp.cli import main
 from streamcp.cli.config import load_settings
 from streamcp.kafka.cluster import connect
 from streamcp.kafka.commands.tail import tail
+from tests.support.forked import Forked
 
 QUICK = {"commit_interval": "100ms", "session_timeout": "4s", "transaction_timeout": "5s"}
 
@@ -49,10 +50,13 @@ def toml(value):
 
 
 class Worker:
-    def __init__(self, command, log, env):
+    def __init__(self, command, log, env, is_forked=False):
         self.log = log
         with log.open("w") as stream:
-            self.process = subprocess.Popen(command, stdout=stream, stderr=stream, env=env)
+            if is_forked:
+                self.process = Forked(command, log, env)
+            else:
+                self.process = subprocess.Popen(command, stdout=stream, stderr=stream, env=env)
 
     @property
     def said(self):
@@ -90,7 +94,12 @@ class Worker:
         return self.said.splitlines()[-1]
 
 
+REAL = ("-m", "streamcp")
+
+
 class Pipeline:
+    program = REAL  # or None, for a forked one
+
     def __init__(self, folder, bootstrap, client="kafka-python", **sections):
         self.folder = folder
         self.name = f"t{uuid.uuid4().hex[:10]}"
@@ -130,9 +139,11 @@ class Pipeline:
         assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         return done
 
-    def start(self, *words, program=("-m", "streamcp")):
+    def start(self, *words, program=None):
         log = self.folder / f"{self.name}.worker{len(self.workers)}.log"
-        self.workers.append(Worker([sys.executable, *program, "run", self.config, *words], log, self.env))
+        program = program or self.program
+        command = [*([sys.executable, *program] if program else []), "run", self.config, *words]
+        self.workers.append(Worker(command, log, self.env, is_forked=not program))
         return self.workers[-1]
 
     def read(self, output):

@@ -32,7 +32,7 @@ DETECTOR = np.dtype(
         ("dependence", "f4", MOST_BETS),  # τ − 1
         ("reported", "f8"),  # the miss rate that an open incident has last given
         ("misses", "i8"),  # since the page opened
-        ("fault_rate", "f8"),  # their rate, when it last looked as if nothing had recovered
+        ("fault_rate", "f8"),  # their rate, when it last looked as if little had recovered
         ("change_age", "i4"),  # how many outcomes before the alarm the change seems to have begun
         ("kind", "i1"),
         ("level", "i1"),
@@ -64,7 +64,9 @@ def rearm(detector: Any, now: int) -> None:
 
 def begin(detector: Any, now: int) -> None:
     began = now - int(detector["change_age"])
-    is_relapse = detector["resolved_at"] > 0 and began - detector["resolved_at"] <= RELAPSE_WITHIN
+    is_relapse = detector["resolved_at"] > 0 and began - detector["resolved_at"] <= max(
+        RELAPSE_WITHIN, now - began
+    )
     detector["relapses"] = min(detector["relapses"] + 1, MOST_RELAPSES) if is_relapse else 0
     detector["open"], detector["alarmed_at"], detector["misses"] = True, now, 0
     rearm(detector, now)

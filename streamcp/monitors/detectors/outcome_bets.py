@@ -156,7 +156,7 @@ def _look_for_end(detectors: Array, index: int, seen: int, rate: float, now: int
     kind, age = int(detector.kind), now - detector.alarmed_at
     if kind == UNDER:
         detector.misses += seen
-        if detector.recovery == 0:
+        if detector.recovery < incidents.RECOVERY / 2:
             detector.fault_rate = (detector.misses + REPORTED_WEIGHT * detector.reported) / (
                 age + REPORTED_WEIGHT
             )
