@@ -13,7 +13,7 @@ from benchmarks.speed import ONE_THREAD, header, parse, row, verdict
 from streamcp.conformal.exact import RidgeRegressor
 from tests.support import burdens
 from tests.support.broker import any_broker, free_port
-from tests.support.pipeline import Pipeline, status_of
+from tests.support.pipeline import REAL, Pipeline, status_of
 
 CLIENTS = ("confluent", "kafka-python")
 MOST_MEGABYTES, MOST_IDLE, SLOW_RECORD = 600, 0.02, 0.6
@@ -34,7 +34,7 @@ def backlog(folder, bootstrap, options):
         burdens.publish(
             pipeline, burdens.large_rows(options.records), partitions=4, codec="lz4", run=options.records // 4
         )
-        started, worker = time.monotonic(), pipeline.start().wait_for("is ready")
+        started, worker = time.monotonic(), pipeline.start(program=REAL).wait_for("is ready")
         pipeline.wait_for("outcomes", options.records, seconds=600)
         peak, work = burdens.peak_of(worker), f"A backlog of {options.records:,} records of 50 kB, `{client}`"
         figure = f"{peak:,.0f} MB, {time.monotonic() - started:.0f} s"
@@ -44,7 +44,7 @@ def backlog(folder, bootstrap, options):
 def idle(folder, bootstrap, options):
     for client, pipeline in pipelines(folder, bootstrap):
         burdens.publish(pipeline, burdens.slow_rows(100), partitions=4)
-        process = psutil.Process(pipeline.start().wait_for("is ready").process.pid)
+        process = psutil.Process(pipeline.start(program=REAL).wait_for("is ready").process.pid)
         pipeline.wait_for("outcomes", 100)
         time.sleep(2)
         share = process.cpu_percent(options.seconds) / 100
@@ -62,7 +62,7 @@ def slow(folder, bootstrap, options):
     for client, pipeline in pipelines(folder, bootstrap, model=burdens.SLOW_MODEL, ops=ops):
         pipeline.env["STALL_SECONDS"] = str(SLOW_RECORD)
         burdens.publish(pipeline, burdens.slow_rows(256))
-        worker = pipeline.start().wait_for("is ready")
+        worker = pipeline.start(program=REAL).wait_for("is ready")
         until, healthy = time.monotonic() + options.seconds, True
         while time.monotonic() < until:
             healthy &= status_of(address, "/healthz") == 200

@@ -47,7 +47,6 @@ def make_pipeline(broker, tmp_path):
 
     def make(client="kafka-python", bootstrap=broker, **sections):
         made.append(Pipeline(tmp_path, bootstrap, client, **sections))
-        made[-1].program = None
         return made[-1]
 
     yield make

@@ -17,6 +17,10 @@ that was issued for it. `delay` is how many labels settle in that time, and it s
 An event with a time also has a shift and a stretch from `cycle.py`. The error is taken after the shift, and the
 surprise in units of the stretch.
 
+A model may be off by far more than its noise, for good. The part of the errors' long `mean_error` that exceeds one
+scale is the offset, which is taken out before anything else sees the error. The regressions could learn it only in
+scales, and the scale would swell while they did.
+
 With late labels θ must move slowly, or it would overshoot and leave regions too narrow for the next burst. So a
 level also keeps its recent `excess` of misses, which widens regions at once and fades by itself.
 
@@ -110,6 +114,7 @@ SCALE = np.dtype(
         ("gram", "f8", TERMS * TERMS),
         ("moments", "f8", TERMS),
         ("forecast", "f8", TERMS),
+        ("mean_error", "f8"),
     ]
 )
 LEVEL = np.dtype(
@@ -154,6 +159,19 @@ def _ratio(numerator: float, denominator: float) -> float:
 @kernel
 def _lateness(delay: float) -> float:
     return delay / (delay + HALF_LATE)
+
+
+@inlined
+def offset(scales: Array) -> float:
+    return float(scales[0].mean_error - _clip(scales[0].mean_error, scales[0].slow))
+
+
+@inlined
+def learn_offset(scales: Array, settled: int, error: float, delay: float) -> None:
+    scale = scales[0]
+    reach = OUTLIER * max(scale.fast, scale.slow) if settled > OUTLIERS_AFTER else math.inf
+    rate = max(min(SLOW_RATE, 1.0 / (1.0 + delay)), 1.0 / settled)
+    scale.mean_error += rate * _clip(error - scale.mean_error, reach)
 
 
 @inlined
@@ -211,7 +229,7 @@ def issue(
         # Exact zeros leave the scale alone, so only a long run of them shrinks the interval.
         overrun = scale.zero_run * level.epsilon - ZERO_RUN_GRACE
         unit = scale.slow * math.exp(-overrun / ZERO_RUN_DECAY) if overrun > 0 else scale.slow
-        middle = point + shift + unit * (forecast + stretch * ((low + high) / 2 - forecast))
+        middle = point + shift + offset(scales) + unit * (forecast + stretch * ((low + high) / 2 - forecast))
         widening = level.theta + min(EXCESS_GAIN * max(level.excess, 0.0), MOST_WIDENING)
         radius = unit * stretch * max((high - low) / 2, LEAST_HALF_WIDTH) * math.exp(widening)
         if allowed_misses(level.epsilon, settled - level.since + 1) == 0:

@@ -134,6 +134,10 @@ def _settle(
     is_timed = _is_timed(season)
     if is_timed:
         left, stretch = error - season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
+    if window.shape[1] == 0:
+        offset = adaptive.offset(states)
+        adaptive.learn_offset(states, state.settled, left, state.delay)
+        left -= offset
     for index in range(count):
         lower, upper = ticket[1 + 2 * index], ticket[2 + 2 * index]
         missed = not lower <= y <= upper

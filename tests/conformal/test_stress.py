@@ -54,6 +54,14 @@ def test_one_straggler_does_not_slow_adaptation(name):
     assert outcomes[EVENTS // 2].delay < 1
 
 
+@pytest.mark.parametrize("shift", [10, 1000])
+def test_a_model_that_is_off_for_good_gets_narrow_intervals_again(shift):
+    batch = RegressionCalibrator().run(
+        np.zeros(6000), default_rng(4).normal(size=6000) + shift * (STEPS[:6000] > 2000), delay=100
+    )
+    assert (batch.upper - batch.lower)[5000:].mean() < 1.3 * BEST_WIDTH
+
+
 def test_one_outlier_is_soon_forgotten():
     batch = RegressionCalibrator().run(np.zeros(EVENTS), stressed("one outlier"))
     assert (batch.upper - batch.lower)[10_200:11_000].mean() < 1.15 * BEST_WIDTH

@@ -98,8 +98,6 @@ REAL = ("-m", "streamcp")
 
 
 class Pipeline:
-    program = REAL  # or None, for a forked one
-
     def __init__(self, folder, bootstrap, client="kafka-python", **sections):
         self.folder = folder
         self.name = f"t{uuid.uuid4().hex[:10]}"
@@ -141,7 +139,6 @@ class Pipeline:
 
     def start(self, *words, program=None):
         log = self.folder / f"{self.name}.worker{len(self.workers)}.log"
-        program = program or self.program
         command = [*([sys.executable, *program] if program else []), "run", self.config, *words]
         self.workers.append(Worker(command, log, self.env, is_forked=not program))
         return self.workers[-1]

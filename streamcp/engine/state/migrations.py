@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamcp.conformal import adaptive, cycle
+from streamcp.conformal import adaptive, cycle, intervals
 from streamcp.conformal.compiled import Array, pack, unpack
 from streamcp.engine.feature_types import AGREES
 from streamcp.engine.labels.clock import LONGEST_RUN
@@ -16,6 +16,17 @@ from streamcp.monitors.detectors.incidents import DETECTOR
 
 _LEVEL_1 = np.dtype(
     [("epsilon", "f8"), ("theta", "f8"), ("trust", "f8", 3), ("low", "f8", (3, 7)), ("high", "f8", (3, 7))]
+)
+_INTERVAL_STATE_1 = np.dtype(
+    [
+        ("settled", "i8"),
+        ("delay", "f8"),
+        *((name, "i8") for name in ("prompt_run", "seed", "smoothed")),
+        *((name, "f8") for name in ("fast", "slow", "calm", "last_error", "earlier_error", "last_surprise")),
+        *((name, "f8") for name in ("bias", "last_point", "last_move", "centre", "spread", "mean_move")),
+        *((name, "i8") for name in ("nonzero", "zero_run")),
+        *((name, "f8", size) for name, size in (("gram", 49), ("moments", 7), ("forecast", 7))),
+    ]
 )
 _DETECTOR_1 = np.dtype(
     [
@@ -55,17 +66,8 @@ def _from_format_1(name: str, part: Any) -> Any:
         return {"clock": [*part["clock"], LONGEST_RUN], "latest": [0, 0.0], "abandoned": []}
     if name == "bucket":  # its one clock for all keys goes
         return [[], *part[1:]]
-    if (
-        name == "calibrator" and len(part) == 2
-    ):  # that of intervals, whose levels have more fields, and which has yet to learn a cycle
-        no_cycle = pack(np.zeros(0, cycle.CYCLE))
-        return [
-            part[0],
-            [
-                [category, states, pack(_widened(levels, _LEVEL_1, adaptive.LEVEL)), window, no_cycle]
-                for category, states, levels, window in part[1]
-            ],
-        ]
+    if name == "calibrator" and len(part) == 2:
+        return [part[0], [_interval_group(*group) for group in part[1]]]
     if name in ("recent", "recent/older"):  # the by-id stage's values are lists, and stay as they are
         return {id: label if type(label) is list else [label, None] for id, label in part.items()}
     return part
@@ -97,6 +99,12 @@ def _widened(packed: list[Any], old: Any, new: Any) -> Array:
     for field in set(old.names) & set(new.names):
         records[field] = before[field]
     return records
+
+
+def _interval_group(category: Any, states: list[Any], levels: list[Any], window: list[Any]) -> list[Any]:
+    """Its records have more fields, and it has yet to learn a cycle."""
+    own = _widened(states, _INTERVAL_STATE_1, intervals.STATE), _widened(levels, _LEVEL_1, adaptive.LEVEL)
+    return [category, *map(pack, own), window, pack(np.zeros(0, cycle.CYCLE))]
 
 
 def _monitor(watches: list[Any], inputs: list[Any] | None) -> list[Any]:

@@ -1,7 +1,6 @@
 """The detectors of one Mondrian category, and the alerts that they have open."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,16 +9,15 @@ import numpy as np
 from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
 from streamcp.conformal.levels import Levels, kept, moved_bits
 from streamcp.conformal.window import capacity_for
-from streamcp.monitors import alerts, dependence
+from streamcp.monitors import alerts
 from streamcp.monitors.alerts import Alert
-from streamcp.monitors.detectors import incidents, outcome_bets
+from streamcp.monitors.detectors import alarms, incidents, outcome_bets
 from streamcp.monitors.detectors.bag import ANCHOR, NO_COUNTS, with_room
-from streamcp.monitors.detectors.bets import BIAS, GROSS_BETS, KINDS, LARGER, OVER, SMALLER, UNDER
+from streamcp.monitors.detectors.bets import BIAS, KINDS, LARGER, OVER, SMALLER, UNDER
 from streamcp.monitors.detectors.incidents import ALARMED, DETECTOR, STEADY
 from streamcp.monitors.detectors.outcome_bets import (
     ANCHORS,
     DETECTORS,
-    GROSS,
     HISTORY,
     IN_PAGE,
     OFFERED,
@@ -28,18 +26,8 @@ from streamcp.monitors.detectors.outcome_bets import (
 from streamcp.monitors.explain.changed_features import changed_features
 from streamcp.monitors.explain.explanations import explained, explanation
 from streamcp.monitors.explain.sample import Sample
-from streamcp.monitors.explain.two_samples import normal_scores
 
 REFERENCE = 2000
-FEWEST_BEFORE = 30  # outcomes: with fewer, neither a change in the errors nor their dependence can be told
-YOUNG, OUTLASTS = 40, 2  # in delays: the history that shows how misses cluster, and a lapse that needs none
-# Taken off τ for a page. Real misses always cluster a little, and to allow for that in full
-# would hide faults that adaptive regions soon end. The price is some pages in 100,000 outcomes.
-PAGE_DISCOUNT = 0.5
-# Of τ − 1, for the other kinds. The estimate takes the worst scale, and in full it would hide errors that have doubled
-# for good. The price is a warning or so in 10,000 outcomes.
-WARNING_SHARE = 0.4
-DWARFS = 10.0  # times the larger errors before
 # An incident of the first kind ends one of the second, and keeps it from opening.
 OVERRULES = {UNDER: OVER, LARGER: SMALLER}
 
@@ -125,7 +113,7 @@ class OutcomeDetectors:
             elif what and self._stands(detector):
                 alert = self._firing(detector, epsilons, learning_until)
                 alert = self._explained(alert, int(detector["change_age"]), sample)
-                if not _is_gross(detector):
+                if not alarms.is_gross(detector):
                     alert = alerts.weighed(alert, self.count - int(detector["change_age"]))
                 news += [self._close(other) for other in self._open_of(OVERRULES.get(detector["kind"]))]
                 incidents.rearm(detector, self.count) if opened else incidents.begin(detector, self.count)
@@ -139,85 +127,26 @@ class OutcomeDetectors:
 
     def _stands(self, detector: Any) -> bool:
         """Whether an alarm is to be told."""
-        kind, age = int(detector["kind"]), int(detector["change_age"])
+        kind, past = int(detector["kind"]), self._past
         is_overruled = any(self._open_of(graver) for graver, lesser in OVERRULES.items() if lesser == kind)
-        if is_overruled or (kind > OVER and self.count - age < FEWEST_BEFORE):
+        if is_overruled or (kind > OVER and self.count - detector["change_age"] < alarms.FEWEST_BEFORE):
             incidents.rearm(detector, self.count)
             return False
-        if kind == UNDER and self._is_too_soon(detector):
+        if kind == UNDER and alarms.is_too_soon(detector, past, float(self.states["delay"][0])):
             detector["capital"] **= 0.5
             return False
-        needed = max(
-            (dependence.inflation(at, values, age, later) for at, values, later in self._usual(detector)),
-            default=1.0,
-        )
-        needed = needed - PAGE_DISCOUNT if kind == UNDER else 1 + (needed - 1) * WARNING_SHARE
-        gross = int(GROSS_BETS[kind])
-        bets = slice(None) if gross < 0 else slice(gross, None) if _is_gross(detector) else slice(gross)
-        return not dependence.allow_for(needed, detector["capital"][bets], detector["dependence"][bets])
-
-    def _is_too_soon(self, detector: Any) -> bool:
-        """For a page on a stream with late labels and correlated errors, which is too young to show how misses cluster.
-
-        The lapse must then outlast the labels in flight, or its errors must dwarf all before.
-        """
-        age, delay = int(detector["change_age"]), float(self.states["delay"][0])
-        if self.count > YOUNG * delay or age > OUTLASTS * delay:
-            return False
-        before, after = self._before(age)[1]["value"], self._latest(age)["value"]
-        if len(before) >= FEWEST_BEFORE and np.median(np.abs(after)) > DWARFS * np.quantile(
-            np.abs(before), 0.75
-        ):
-            return False
-        return len(before) < OUTLASTS * delay or dependence.are_linked(
-            *(normal_scores(each) for each in (before, after) if len(each))
-        )
-
-    def _before(self, age: int, start: int = 0) -> tuple[Array, Array]:
-        """The outcomes from the count `start` to the change, after their counts."""
-        history = self.block[HISTORY]
-        counts = np.arange(max(start, self.count - len(history)), self.count - age)
-        return counts, history[counts % len(history)]
-
-    def _usual(self, detector: Any) -> Iterator[tuple[Array, Array, Array | None]]:
-        """What the winning bet watches, before the change and after its counts; and for errors, since the change."""
-        kind, age = int(detector["kind"]), int(detector["change_age"])
-        if kind <= OVER or _is_gross(detector):
-            counts, events = self._before(age)
-            marks: Any = (
-                events["missed" if kind == UNDER else "unfilled"] >> int(detector["level"]) & 1
-                if kind <= OVER
-                else 1
-            )
-            marks = marks & (events["judged"] & GROSS > 0) if _is_gross(detector) else marks
-            judged = 1 << kind if kind <= OVER else 0
-            is_usual = events["judged"] & (IN_PAGE | judged) == judged
-            yield counts[is_usual], marks[is_usual].astype(float), None
-            return
-        # An earlier change of level would pass for dependence.
-        ranking = self.detectors[-3:]
-        changes = np.where(ranking["open"], ranking["alarmed_at"] - ranking["change_age"], self.count)
-        counts, events = self._before(
-            max(age, self.count - int(changes.min())), int(ranking["resolved_at"].max())
-        )
-        if len(events):
-            sides = (
-                each["value"] if kind == BIAS else np.abs(each["value"])
-                for each in (events, self._latest(age))
-            )
-            before, after = map(normal_scores, sides)
-            yield counts, before, after
+        return alarms.survives_dependence(detector, past, self.detectors[-3:])
 
     def _close(self, index: int, is_steady: bool = False) -> Alert:
         detectors, history, alert, now = self.detectors, self.block[HISTORY], self.open.pop(index), self.count
         detector, kind = detectors[index], int(detectors["kind"][index])
-        began, seq = int(detector["alarmed_at"] - detector["change_age"]), int(self._latest(1)["seq"][0])
+        began, seq = int(detector["alarmed_at"] - detector["change_age"]), int(self._past.latest(1)["seq"][0])
         incidents.end(detector, now)
         detector["news"] = 0
         if kind <= OVER:
             if kind == UNDER:
                 history["judged"][np.arange(max(began, now - len(history), 0), now) % len(history)] |= IN_PAGE
-            lately = self._latest(max(1, (now - int(detector["alarmed_at"])) // 2))
+            lately = self._past.latest(max(1, (now - int(detector["alarmed_at"])) // 2))
             return alerts.resolved(
                 alert, seq, "back_to_normal", _miss_rate(lately[-100:], kind, detector["level"])
             )
@@ -230,13 +159,13 @@ class OutcomeDetectors:
             incidents.rearm(sharing, now)
         return alerts.resolved(alert, seq, "new_level")
 
-    def _latest(self, count: int) -> Array:
-        history = self.block[HISTORY]
-        return history[np.arange(max(0, self.count - min(count, len(history))), self.count) % len(history)]
+    @property
+    def _past(self) -> alarms.Past:
+        return alarms.Past(self.block[HISTORY], self.count)
 
     def _firing(self, detector: Any, epsilons: tuple[float, ...], learning_until: int) -> Alert:
         number, level = int(detector["kind"]), int(detector["level"])
-        kind, events = KINDS[number], self._latest(int(detector["change_age"]))
+        kind, events = KINDS[number], self._past.latest(int(detector["change_age"]))
         seq, since = int(events["seq"][-1]), int(events["seq"][0])
         epsilon = rate = None
         if number <= OVER:
@@ -252,7 +181,7 @@ class OutcomeDetectors:
         )
 
     def _explained(self, alert: Alert, age: int, sample: Sample | None) -> Alert:
-        values = self._latest(age + REFERENCE)["value"].astype(float)
+        values = self._past.latest(age + REFERENCE)["value"].astype(float)
         before, after = values[:-age], values[-age:]
         residuals = (before, after) if self.signed else None
         if residuals and alert.kind != "bias":
@@ -273,10 +202,6 @@ class OutcomeDetectors:
             *(unpack(*pair) for pair in zip(arrays, _DTYPES, strict=True)), np.array([offered])
         )
         return watch
-
-
-def _is_gross(detector: Any) -> bool:
-    return bool(detector["best_bet"] == GROSS_BETS[detector["kind"]])
 
 
 def _miss_rate(events: Array, kind: int, level: int) -> float | None:
