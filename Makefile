@@ -21,7 +21,7 @@ lint: .venv/installed-dev
 kernels: .venv/installed-dev
 	$(BIN)/python deploy/warm.py
 
-wheel:
+wheel: kernels
 	PYTHON=$(PYTHON) .ci/wheel
 
 fixtures: .venv/installed-dev

@@ -3,10 +3,12 @@
 import contextlib
 import io
 import json
+import multiprocessing
 import random
 import tempfile
 from pathlib import Path
 
+from streamcp import ClassificationCalibrator, RegressionCalibrator, ValidityMonitor
 from streamcp.cli import main
 
 NUMBERS = ["fields.target=y", "fields.ignore=['class']"]
@@ -18,6 +20,8 @@ PIPELINES = [
     [*NUMBERS, WINDOW],
     ["fields.target=y", "fields.features=['x']"],
     [*NUMBERS, "fields.prediction=x", "conformal.mondrian=site"],
+    [*NUMBERS, "conformal.quantiles=[0.5]", "conformal.groups=['site']"],
+    [*CLASSES, "conformal.probabilities=true", "conformal.automate=0.1"],
     [*CLASSES, WINDOW, "conformal.mondrian=label", "conformal.score=adaptive_set"],
     [*CLASSES, "conformal.score=log", "costs.false_positive=1", "costs.false_negative=9"],
 ]
@@ -45,6 +49,18 @@ def warm(folder: Path) -> None:
             raise SystemExit(f"could not replay with {' '.join(changes)}")
 
 
+def warm_library() -> None:
+    """Its calls have kernels of their own."""
+    numbers, classes, monitor = RegressionCalibrator(), ClassificationCalibrator(), ValidityMonitor()
+    monitor.update(numbers.observe(numbers.predict_region(0.0), 1.0))
+    monitor.update_inputs({"x": 1.0})
+    numbers.run([0.0], [1.0])
+    classes.run([[0.5, 0.5]], [1])
+
+
 if __name__ == "__main__":
+    (library := multiprocessing.Process(target=warm_library)).start()
     with tempfile.TemporaryDirectory() as scratch:
         warm(Path(scratch))
+        library.join()
+    raise SystemExit(library.exitcode)

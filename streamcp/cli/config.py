@@ -30,6 +30,12 @@ def add_set_option(parser: argparse.ArgumentParser) -> None:
 def load_settings(path: Path | None, sets: list[str], overrides: dict[str, Any] | None = None) -> Settings:
     """The file's settings, then `overrides` by dotted name, then `sets`. Later ones win."""
     data = {} if path is None else _read(path)
+    if (
+        path
+        and isinstance(conformal := data.get("conformal"), dict)
+        and isinstance(conformal.get("prior"), str)
+    ):
+        conformal["prior"] = path.parent / _expanded(conformal["prior"], "conformal.prior", {})
     for name, value in [*(overrides or {}).items(), *map(_assignment, sets)]:
         _assign(data, name, value)
     written: dict[str, str] = {}

@@ -11,6 +11,7 @@ from streamcp.cli.config import add_set_option, load_settings
 from streamcp.cli.log_options import add_log_options, log_overrides, open_log
 from streamcp.cli.short_forms import add_short_forms, short_form_settings
 from streamcp.errors import Refused
+from streamcp.priors import PRIOR_START
 
 if TYPE_CHECKING:
     from streamcp.engine.results import Results
@@ -35,6 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--load-state", type=Path, metavar="FILE", help="start from a state file that you trust"
     )
     parser.add_argument("--save-state", type=Path, metavar="FILE", help="write the state at the end")
+    parser.add_argument(
+        "--save-prior",
+        type=Path,
+        metavar="FILE",
+        help="write a calibration pooled over keys, for conformal.prior",
+    )
     add_short_forms(parser)
     add_log_options(parser, required=False)
 
@@ -51,7 +58,12 @@ def main(args: argparse.Namespace) -> int:
     state = args.load_state and state_file.read(args.load_state)
     if args.save_state:
         state_file.require_free(args.save_state, args.overwrite)
-        _require_apart(args.save_state.resolve(), args.out.resolve())
+        _require_apart("--save-state", args.save_state.resolve(), args.out.resolve())
+    if args.save_prior:
+        state_file.require_free(args.save_prior, args.overwrite, "prior", PRIOR_START)
+        _require_apart("--save-prior", args.save_prior.resolve(), args.out.resolve())
+        if args.save_state and args.save_state.resolve() == args.save_prior.resolve():
+            raise Refused("--save-prior and --save-state name the same file")
 
     # These load the compiler, which --help and a misspelt field need not wait for.
     from streamcp.cli.conclusion import conclude
@@ -60,9 +72,11 @@ def main(args: argparse.Namespace) -> int:
     from streamcp.replays.results import claimed, write_results
     from streamcp.report.collector import Collector
     from streamcp.report.page import FILE_NAME, render
+    from streamcp.summary.pooling import Pooling
     from streamcp.summary.summary import Summary
 
     summary = Summary(settings)
+    summary.pooling = Pooling(settings) if args.save_prior else None
     with ExitStack() as stack:
         stack.enter_context(claimed(args.out, args.overwrite))
         replay: Replay
@@ -81,13 +95,16 @@ def main(args: argparse.Namespace) -> int:
         write_results(stack.enter_context(closing(watched)), summary, args.out, report)
     if args.save_state:
         state_file.write(args.save_state, replay.engine.snapshot())
+    if summary.pooling:
+        state_file.write(args.save_prior, summary.pooling.prior().to_json())
     return conclude(summary, args.out, args.fail_on)
 
 
-def _require_apart(state: Path, out: Path) -> None:
-    if out.is_relative_to(state) or (state.parent == out and state.suffix in (".jsonl", ".json", ".html")):
+def _require_apart(flag: str, file: Path, out: Path) -> None:
+    is_result = file.suffix == ".jsonl" or file.name in ("summary.json", "report.html")
+    if out.is_relative_to(file) or (file.parent == out and is_result):
         raise Refused(
-            f"--save-state: {state} is in the way of the results; choose a name such as {out / 'end.state'}"
+            f"{flag}: {file} is in the way of the results; choose a name such as {out / ('end.' + flag[7:])}"
         )
 
 

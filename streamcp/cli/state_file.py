@@ -1,4 +1,4 @@
-"""State files on disk."""
+"""State files and priors on disk."""
 
 import tempfile
 from pathlib import Path
@@ -14,7 +14,7 @@ def read(path: Path) -> bytes:
         raise Refused(f"{path}: {error.strerror}") from None
 
 
-def require_free(path: Path, overwrite: bool) -> None:
+def require_free(path: Path, overwrite: bool, kind: str = "state", start: bytes = MAGIC) -> None:
     """Refuse now a path that `write` would fail on after all the work."""
     try:
         tempfile.TemporaryFile(
@@ -27,11 +27,11 @@ def require_free(path: Path, overwrite: bool) -> None:
     except StopIteration:
         pass  # the root
     if not path.is_file():
-        raise Refused(f"{path} is a folder or a device; name a file for the state")
+        raise Refused(f"{path} is a folder or a device; name a file for the {kind}")
     with path.open("rb") as earlier:
-        if not MAGIC.startswith(earlier.read(len(MAGIC))):
+        if not start.startswith(earlier.read(len(start))):
             raise Refused(
-                f"{path} exists and is not a state file, so it is not replaced; choose another name"
+                f"{path} exists and is not a {kind} file, so it is not replaced; choose another name"
             )
     if not overwrite:
         raise Refused(f"{path} exists; choose another name, or pass --overwrite")

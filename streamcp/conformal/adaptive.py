@@ -10,7 +10,7 @@ moving means of its size. `slow` is the scale. Each ε has a `LEVEL` record: thr
 tracker's θ.
 
 `issue` changes no state. It blends the pairs by trust, stretches the half-width by exp(θ), and writes all
-that it used into a `shape`. When the label comes, `learn_shape` moves θ, the quantiles and the trust, and
+that it used into a `shape`. When the label comes, `learn_rate` moves θ, `learn_shape` the quantiles and the trust, and
 `learn_scale` moves the forecast and the means. Both read the shape, so a late label corrects the interval
 that was issued for it. `delay` is how many labels settle in that time, and it slows nearly every rate.
 
@@ -46,6 +46,7 @@ RATIO_LIMIT = 4.0  # one spike must not swamp a regression's other inputs
 SURPRISE_GAIN, HEIGHT_GAIN = 0.7, 0.7  # the smaller an input's gain, the more slowly its effect is learnt
 MOVE_GAIN, DISTANCE_GAIN = 0.4, 0.9  # the same, for the sizes of the prediction's move and height
 LEAST_HALF_WIDTH = 0.1  # in scales: quantiles can cross, and θ needs a width to stretch
+WIDEST_TAIL = 0.45  # or the two quantiles would meet
 ZERO_RUN_GRACE = 5.0  # over ε: the exact predictions in a row that may be luck, and shrink nothing
 ZERO_RUN_DECAY = 5.0  # over ε: each so many more shrink the interval by a factor of e
 
@@ -86,6 +87,7 @@ CALM_RANGE = 2  # `calm` stays within this factor of `slow`, or it would lag far
 BIAS_RATE = 0.2  # the recent mean error, which carries a level shift into the forecast
 POINT_RATE = 0.005  # what is usual for the predictions: slow, so that a peak stands out
 OUTLIER, FAST_OUTLIER = 10.0, 3.0  # in scales: the most that one error counts for in a mean, and in `fast`
+LEAST_SCALE = 1e-5  # of the mean error: a constant one would shrink the scale past recovery
 OUTLIERS_AFTER = 10  # errors: a scale from fewer is too rough to call anything an outlier
 
 # The shape of an interval at issue: the scale, the forecast's inputs, the quantile regressions' inputs,
@@ -130,19 +132,27 @@ LEVEL = np.dtype(
 )
 
 
+@kernel
+def tail_of(epsilon: float, side: int) -> float:
+    """The share beyond each end. A one-sided region uses only one of them, which may have all of ε."""
+    return min(epsilon, WIDEST_TAIL) if side else epsilon / 2
+
+
 def shape_size(levels: int) -> int:
     return QUANTILES + 2 * SPEEDS * levels
 
 
-def new_levels(epsilons: tuple[float, ...]) -> Array:
+def new_levels(epsilons: tuple[float, ...], side: int = 0) -> Array:
     levels = np.zeros(len(epsilons), LEVEL)
     levels["epsilon"], levels["trust"] = epsilons, 1 / SPEEDS
-    gaussian = np.array([[DEVIATION * NormalDist().inv_cdf(1 - epsilon / 2)] for epsilon in epsilons])
-    for side, sign in (("low", -1), ("high", 1)):
-        levels[side][:, :, 0] = sign * gaussian
+    gaussian = np.array(
+        [[DEVIATION * NormalDist().inv_cdf(1 - tail_of(epsilon, side))] for epsilon in epsilons]
+    )
+    for end, sign in (("low", -1), ("high", 1)):
+        levels[end][:, :, 0] = sign * gaussian
         # The slowest pair starts as a fixed interval. The others follow the forecast and recent errors.
-        levels[side][:, 1:, 1] = 1.0
-        levels[side][:, 1:, 2] = sign * FIRST_FOLLOWING * gaussian
+        levels[end][:, 1:, 1] = 1.0
+        levels[end][:, 1:, 2] = sign * FIRST_FOLLOWING * gaussian
     return levels
 
 
@@ -238,6 +248,30 @@ def issue(
 
 
 @inlined
+def expectation(scales: Array, levels: Array, shape: Array) -> tuple[float, float]:
+    """Of an issued shape: the error that it forecasts, and the mean size of the rest, as its largest ε has it."""
+    index = 0
+    for other in range(len(levels)):
+        index = other if levels[other].epsilon > levels[index].epsilon else index
+    width = 0.0
+    for speed in range(SPEEDS):
+        at = QUANTILES + 2 * (SPEEDS * index + speed)
+        width += levels[index].trust[speed] * (shape[at + 1] - shape[at]) / 2
+    # A Laplace error passes so many mean sizes with probability ε.
+    sizes = max(-math.log(levels[index].epsilon), 1.0)
+    return offset(scales) + shape[SLOW] * shape[FORECAST], shape[SLOW] * max(width, LEAST_HALF_WIDTH) / sizes
+
+
+@inlined
+def learn_rate(levels: Array, index: int, missed: bool, delay: float, share: float) -> None:
+    level = levels[index]
+    patience = 1.0 + TRACKER_PATIENCE / (1.0 + (level.theta / NEAR_THETA) ** 2)
+    level.theta = track_error_rate(level.theta, missed, level.epsilon, patience * delay, share)
+    excess = (missed - level.epsilon) * _lateness(delay)
+    level.excess += share * min(EXCESS_RATE, 1.0 / (1.0 + delay)) * (excess - level.excess)
+
+
+@inlined
 def learn_shape(
     levels: Array,
     index: int,
@@ -245,17 +279,13 @@ def learn_shape(
     settled: int,
     error: float,
     stretch: float,
-    missed: bool,
+    side: int,
     delay: float,
 ) -> None:
     level = levels[index]
-    patience = 1.0 + TRACKER_PATIENCE / (1.0 + (level.theta / NEAR_THETA) ** 2)
-    level.theta = track_error_rate(level.theta, missed, level.epsilon, patience * delay)
-    excess = (missed - level.epsilon) * _lateness(delay)
-    level.excess += min(EXCESS_RATE, 1.0 / (1.0 + delay)) * (excess - level.excess)
     if shape[SLOW] > 0:
         scaled = shape[FORECAST] + (error / shape[SLOW] - shape[FORECAST]) / stretch
-        tail, first = level.epsilon / 2, QUANTILES + 2 * SPEEDS * index
+        tail, first = tail_of(level.epsilon, side), QUANTILES + 2 * SPEEDS * index
         pace = math.sqrt(STEPS_EPSILON / (level.epsilon * (1.0 + delay / STEPS_DELAY)))
         early_pace = pace * (1.0 + EARLY_BOOST / (settled - level.since + EARLY_LABELS))
         inputs, low, high = _terms(shape, CONSTANT), 0.0, 0.0
@@ -329,6 +359,7 @@ def learn_scale(
         scale.zero_run = 0
         scale.nonzero += 1
         size, at_least = abs(scale.last_surprise), 1.0 / scale.nonzero
+        size = max(size, LEAST_SCALE * abs(scale.mean_error))
         usual = max(scale.fast, scale.slow) if scale.nonzero > OUTLIERS_AFTER else math.inf
         size, burst = min(size, OUTLIER * usual), min(size, FAST_OUTLIER * usual)
         fast_rate = FALL_RATE if scale.fast > max(burst, BURST * scale.slow) else FAST_RATE

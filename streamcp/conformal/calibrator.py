@@ -2,7 +2,11 @@
 
 from typing import Any, Literal
 
+import msgspec
+
 from streamcp.conformal import checks
+from streamcp.conformal.fitting.chances import WHOLE, Chances, Weight
+from streamcp.conformal.fitting.options import PLAIN, Fit
 from streamcp.conformal.prediction import Prediction
 from streamcp.conformal.tracker import allowed_misses
 
@@ -12,6 +16,9 @@ NOT_OURS = "this prediction was issued by a predictor with other settings"
 
 
 class Calibrator:
+    _new_fitting: Any
+    _score_name = "residual"
+
     def __init__(
         self, epsilon: checks.Epsilon, calibration: Calibration, window: int, smoothed: bool, seed: int
     ) -> None:
@@ -22,9 +29,37 @@ class Calibrator:
         self.smoothed = smoothed
         self.seed = checks.seed(seed)
         self.labels_seen = 0
+        self._fit = PLAIN
+        self._fitting: Any = None  # made when it first has something to learn
+        self._chances: Chances | None = None
 
-    def _require_room(self) -> None:
-        if allowed_misses(smallest := min(self.epsilons), self.window + 1) == 0:
+    def _weigh(self, chance: float | None, seq: int) -> Weight:
+        if chance is None and self._chances is None:
+            return WHOLE
+        self._chances = self._chances or Chances()
+        return self._chances.take(chance, self.seed, seq)
+
+    def _refit(self, fit: Fit) -> None:
+        if fit.prior and fit.prior.score != self._score_name:
+            raise ValueError(
+                f'prior: it has scores of the kind "{fit.prior.score}", and these are "{self._score_name}"'
+            )
+        self._fit = fit
+
+    def _fitting_state(self) -> Any:
+        """None unless some option has been in use."""
+        return (
+            [self._chances, self._fitting and self._fitting.state()]
+            if self._chances or self._fitting
+            else None
+        )
+
+    def _restore_fitting(self, state: Any) -> None:
+        self._chances = msgspec.convert(state[0], Chances | None)
+        self._fitting = state[1] and self._new_fitting(state[1])
+
+    def _require_room(self, *more: float) -> None:
+        if allowed_misses(smallest := min((*self.epsilons, *more)), self.window + 1) == 0:
             raise ValueError(
                 f"a window of {self.window} scores can never bound a region at epsilon {smallest}: "
                 f"raise window to at least {1 / smallest:.0f}"

@@ -1,7 +1,7 @@
 """Arguments are checked before any state changes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from numbers import Integral, Real
@@ -150,7 +150,7 @@ def features(x: Mapping[Any, Any]) -> dict[Any, Any]:
     return present
 
 
-def same_length(**arrays: Array) -> None:
+def same_length(**arrays: Sized) -> None:
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{len(array)} {name}" for name, array in arrays.items())
         raise ValueError(f"lengths differ: {lengths}")

@@ -14,6 +14,11 @@ from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.class_scores import GIVEN, SCORES
 from streamcp.conformal.classes import ClassMatcher, UnknownClass, mismatch, plain_match
 from streamcp.conformal.compiled import NO_ROOM, Array, Block, grown, pack, unpack
+from streamcp.conformal.fitting.borrowing import seeds
+from streamcp.conformal.fitting.chances import Weight, checked_chance
+from streamcp.conformal.fitting.of_classes import ClassFitting
+from streamcp.conformal.fitting.one_by_one import run_one_by_one
+from streamcp.conformal.fitting.options import PLAIN, Fit, PriorSource, checked_fit
 from streamcp.conformal.levels import Levels, kept
 from streamcp.conformal.loss_scores import with_scores
 from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
@@ -21,6 +26,7 @@ from streamcp.conformal.regions import LabelSet
 from streamcp.conformal.score_row import NO_ROW
 from streamcp.conformal.window import capacity_for
 
+_UNFITTED = ClassFitting()
 MOST_SETS = 64  # ready-made for one list of classes; a few classes make no more than this
 
 
@@ -86,6 +92,16 @@ class ClassificationCalibrator(Calibrator):
         the error rate.
     seed
         Fixes the random draws.
+    groups
+        Fields within each of whose values the error rate is to hold, all at once.
+    prior
+        A file from `streamcp replay --save-prior`, which gives regions until there are labels enough.
+    probabilities
+        Whether to calibrate `Prediction.probabilities`.
+    class_epsilon
+        Its own error rate for a class, such as {"fraud": 0.02}. The rate then holds within each class.
+    automate
+        The error rate of the likeliest class among events that `Prediction.automated` marks.
 
     Examples
     --------
@@ -98,6 +114,8 @@ class ClassificationCalibrator(Calibrator):
     (('cat',), {'cat': 0.6, 'dog': 0.2})
     """
 
+    _new_fitting = ClassFitting
+
     def __init__(
         self,
         epsilon: checks.Epsilon = 0.1,
@@ -109,15 +127,29 @@ class ClassificationCalibrator(Calibrator):
         mondrian: Literal["label"] | None = None,
         allow_empty: bool = False,
         seed: int = 0,
+        groups: Sequence[str] = (),
+        prior: PriorSource = None,
+        probabilities: bool = False,
+        class_epsilon: Mapping[Any, float] | None = None,
+        automate: float | None = None,
     ) -> None:
         super().__init__(epsilon, calibration, window, smoothed, seed)
-        self._require_room()
+        self._class_epsilon = {name: checks.levels(rate)[0] for name, rate in (class_epsilon or {}).items()}
+        if self._class_epsilon and len(self.epsilons) > 1:
+            raise ValueError("class_epsilon takes one epsilon, which is that of the other classes")
+        self._require_room(*self._class_epsilon.values())
         if not isinstance(score, ProperLoss):
             checks.one_of("score", score, *SCORES, *LOSSES)
         kind = SCORES.index(score) if score in SCORES else GIVEN
         self._loss = score if kind == GIVEN else None
         checks.one_of("mondrian", mondrian, "label", None)
-        self._by_label = mondrian == "label"
+        self._by_label = mondrian == "label" or bool(self._class_epsilon)
+        self._score_name = score if isinstance(score, str) else score.name
+        self._refit(
+            checked_fit(
+                calibration, groups=groups, prior=prior, probabilities=probabilities, automate=automate
+            )
+        )
         flags = (smoothed, calibration == "adaptive", self._by_label, not allow_empty)
         self._options = (self.seed, kind, *flags)
         self._classes: dict[Any, int] = {}
@@ -126,26 +158,39 @@ class ClassificationCalibrator(Calibrator):
         self._candidates: _Candidates | None = None  # the latest
 
     def predict_region(
-        self, probabilities: Mapping[Any, float], /, *, category: Any = None, seq: int | None = None
+        self,
+        probabilities: Mapping[Any, float],
+        /,
+        *,
+        category: Any = None,
+        seq: int | None = None,
+        groups: Mapping[Any, Any] | None = None,
     ) -> Prediction[LabelSet]:
-        """Choose sets among the classes given and those seen as labels. Changes nothing."""
+        """Choose sets among the classes given and those seen as labels. Changes nothing.
+
+        `groups` has the event's value of each field that the calibrator was given.
+        """
         if not hasattr(probabilities, "keys"):
             raise checks.wrong_type("probabilities by class, such as {True: 0.7, False: 0.3}", probabilities)
-        return self._issue(checks.probabilities(probabilities), category, seq, None)
+        return self._issue(
+            checks.probabilities(probabilities), category, seq, None, b"", self._fit.groups_of(groups)
+        )
 
-    def observe(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
+    def observe(self, prediction: Prediction[LabelSet], y: Any, *, chance: float | None = None) -> Outcome:
         """Score the sets that were issued, then learn from the label.
 
         A label that plainly spells one of the classes, as True does "1", counts as that class. Labels that
-        keep failing to match raise `ValueError`.
+        keep failing to match raise `ValueError`. If only some events get a label, `chance` is that with which this
+        one was picked.
         """
+        chance = None if chance is None else checked_chance(chance)
         self._check(prediction, y)
         matched = self._matcher.match(prediction, y, self._classes)
         self._matcher.note(prediction, y, matched, self._classes)
-        return self._settle(prediction, matched)
+        return self._settle(prediction, matched, chance)
 
     def _score(
-        self, prediction: Prediction[LabelSet], y: Any, row: bytearray
+        self, prediction: Prediction[LabelSet], y: Any, row: bytearray, weight: Weight
     ) -> tuple[int, int, float, float, int, float]:
         """Learn from a matched label. Fills the score row, and returns what `sets.settle` does."""
         classes, number = prediction.classes, self._classes.get(y)
@@ -162,21 +207,55 @@ class ClassificationCalibrator(Calibrator):
             at,
             error,
             prediction.seq,
+            weight.share,
+            weight.is_sampled,
             row,
         )
         if found[0] == NO_ROOM:
             self._group_with_room(prediction.category, 1)
-            return self._score(prediction, y, row)
+            return self._score(prediction, y, row, weight)
         self.labels_seen += 1
+        if extras := prediction.extras:
+            fitting, (missed, _, _, _, cold, delay) = self._own_fitting(), found
+            warm = {
+                epsilon: missed >> bit & 1 > 0
+                for bit, epsilon in enumerate(self.epsilons)
+                if not cold >> bit & 1
+            }
+            fitting.groups.learn(
+                extras.groups,
+                warm,
+                tuple([self._promised(y) or epsilon for epsilon in warm]),
+                weight.share,
+                delay,
+            )
+            fitting.learn(self._fit, prediction, extras, y, weight, delay)
         return found
+
+    def _refit(self, fit: Fit) -> None:
+        if fit.prior and self._by_label:
+            raise ValueError(
+                'prior: it is pooled over classes, so it cannot serve mondrian = "label" or class_epsilon'
+            )
+        super()._refit(fit)
+
+    def _own_fitting(self) -> ClassFitting:
+        fitting = self._fitting = self._fitting or ClassFitting()
+        return fitting
+
+    def _promised(self, y: Any) -> float | None:
+        """The class's own error rate, if it has one."""
+        own = self._class_epsilon
+        return own.get(y) or own.get(plain_match(y, own)) if own else None
 
     def _category_of(self, prediction: Prediction[LabelSet], y: Any) -> Any:
         if not self._by_label:
             return prediction.category
         return y if prediction.category is None else f"{prediction.category}/{y}"
 
-    def _settle(self, prediction: Prediction[LabelSet], y: Any) -> Outcome:
-        missed, rescued, rank, score, cold, delay = self._score(prediction, y, NO_ROW)
+    def _settle(self, prediction: Prediction[LabelSet], y: Any, chance: float | None = None) -> Outcome:
+        weight = self._weigh(chance, prediction.seq)
+        missed, rescued, rank, score, cold, delay = self._score(prediction, y, NO_ROW, weight)
         classes = prediction.classes
         return Outcome(
             prediction.seq,
@@ -191,10 +270,19 @@ class ClassificationCalibrator(Calibrator):
             rescued=levels_in(rescued, self.epsilons) if rescued else (),
             prediction=prediction,
             cold=levels_in(cold, self.epsilons) if cold else (),
+            chance=chance,
+            skipped=not weight.is_sampled,
+            promised=self._promised(y),
         )
 
     def run(
-        self, probabilities: ArrayLike, labels: Sequence[Any], *, classes: Sequence[Any] = (), delay: int = 0
+        self,
+        probabilities: ArrayLike,
+        labels: Sequence[Any],
+        *,
+        classes: Sequence[Any] = (),
+        delay: int = 0,
+        groups: Sequence[Mapping[Any, Any]] | None = None,
     ) -> Batch:
         """Predict and observe a stream in order, with each label `delay` predictions late.
 
@@ -216,6 +304,16 @@ class ClassificationCalibrator(Calibrator):
         checks.same_length(probabilities=table, labels=truths)
         inputs = table if self._loss is None else with_scores(self._loss, names, table)
         late, first_seq = self._checked_delay(delay, len(table)), self.labels_seen
+        if groups is not None or self._fit is not PLAIN or self._class_epsilon:
+            values = [None] * len(table) if groups is None else list(groups)
+            checks.same_length(probabilities=table, groups=values)
+
+            def predict(at: int) -> Prediction[LabelSet]:
+                return self.predict_region(
+                    dict(zip(names, table[at], strict=True)), seq=first_seq + at, groups=values[at]
+                )
+
+            return run_one_by_one(self, predict, labels, late, list(columns))
         for name in columns:
             self._number_of(name)
         group = self._group_with_room(None, len(table))
@@ -242,6 +340,7 @@ class ClassificationCalibrator(Calibrator):
         seq: int | None,
         x: dict[Any, Any] | None,
         memo: bytes = b"",
+        groups: tuple[str, ...] = (),
     ) -> Prediction[LabelSet]:
         candidates, offered = self._candidates, tuple(probabilities)
         offered += tuple(map(type, offered))  # True equals 1, and is another name
@@ -260,7 +359,12 @@ class ClassificationCalibrator(Calibrator):
         else:
             inputs = with_scores(self._loss, classes, np.array(chances)).tobytes()
         ticket = bytearray(issued_column.size)
-        warming_up = sets.issue.call(group.handle, rows, inputs, seq, ticket)
+        extras, widenings = None, b""
+        if self._fit is not PLAIN:
+            fitting = self._fitting or _UNFITTED
+            extras = fitting.extras(self._fit, classes, chances, groups, self._is_borrowed(category, group))
+            widenings = np.array(fitting.groups.widenings(groups, self.epsilons)).tobytes()
+        warming_up = sets.issue.call(group.handle, rows, inputs, widenings, seq, ticket)
         issued = issued_column.unpack(ticket)
         return Prediction(
             classes[chances.index(max(chances))] if classes else None,
@@ -274,7 +378,15 @@ class ClassificationCalibrator(Calibrator):
             p_values.unpack_from(ticket),
             chances,
             memo,
+            extras,
         )
+
+    def _is_borrowed(self, category: Any, group: Block) -> bool:
+        """While a prior's scores outnumber the key's own."""
+        if category not in self._groups:
+            return bool(group[sets.TRACKERS][0, sets.SETTLED])
+        seeded = self._fitting.seeded.get(category) if self._fitting else None
+        return bool(seeded and group[sets.TRACKERS][0, sets.SETTLED] < 2 * seeded)
 
     def _check(self, prediction: Prediction[LabelSet], y: Any) -> None:
         checks.label(y)
@@ -293,34 +405,55 @@ class ClassificationCalibrator(Calibrator):
         return np.array([row if row < known else -1 for row in rows], np.int64)
 
     def _group(self, trackers: Array, windows: Array) -> Block:
-        return Block(np.array([self._options], sets.OPTIONS), np.array(self.epsilons), trackers, windows)
+        return Block(
+            np.array([self._options], sets.OPTIONS), self._promises(len(trackers)), trackers, windows
+        )
+
+    def _promises(self, rows: int) -> Array:
+        promises = np.array([self.epsilons] * rows)
+        for name, row in self._classes.items() if self._class_epsilon else ():
+            promises[row : row + 1] = self._promised(name) or self.epsilons[0]
+        return promises
 
     def _new_group(self) -> Block:
         trackers = np.zeros((1, sets.THETAS + len(self.epsilons)))
-        return self._group(trackers, np.zeros((1, 2, capacity_for(1, self.window))))
+        if self._fit.prior is None:
+            return self._group(trackers, np.zeros((1, 2, capacity_for(1, self.window))))
+        scores = seeds(self._fit.prior, min(self.epsilons), self.window)
+        trackers[0, sets.SETTLED] = len(scores)
+        return self._group(
+            trackers,
+            grown(np.array([[np.sort(scores), scores]]), 1, 2, capacity_for(len(scores) + 1, self.window)),
+        )
 
     def _group_with_room(self, category: Any, extra: int) -> Block:
         group = self._groups.get(category)
         if group is None:
             group = self._groups[category] = self._new_group()
+            if self._fit.prior:
+                self._own_fitting().seeded[category] = int(group[sets.TRACKERS][0, sets.SETTLED])
         trackers, windows = group[sets.TRACKERS], group[sets.WINDOWS]
         rows, capacity = len(self._classes) if self._by_label else 1, windows.shape[2]
         if capacity < self.window:
             capacity = max(capacity, capacity_for(int(trackers[:, sets.SETTLED].max()) + extra, self.window))
         if (rows, 2, capacity) != windows.shape:
             trackers, windows = grown(trackers, rows, trackers.shape[1]), grown(windows, rows, 2, capacity)
-            group.replace({sets.TRACKERS: trackers, sets.WINDOWS: windows})
+            group.replace(
+                {sets.PROMISES: self._promises(rows), sets.TRACKERS: trackers, sets.WINDOWS: windows}
+            )
         return group
 
     def _relevel(self, epsilons: Levels) -> None:
         """The scores that are kept serve any level."""
         for group in self._groups.values():
-            options, _, old, windows = group.arrays()
+            old = group[sets.TRACKERS]
             trackers = grown(old[:, : sets.THETAS], len(old), sets.THETAS + len(epsilons))
             for was, at in kept(self.epsilons, epsilons):
                 trackers[:, sets.THETAS + at] = old[:, sets.THETAS + was]
-            group.fill(options, np.array(epsilons), trackers, windows)
+            group.replace({sets.TRACKERS: trackers})
         self.epsilons, self._candidates = epsilons, None
+        for group in self._groups.values():
+            group.replace({sets.PROMISES: self._promises(len(group[sets.TRACKERS]))})
 
     def _state(self) -> Any:
         groups = [

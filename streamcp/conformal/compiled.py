@@ -30,7 +30,7 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each use of chance within one event has its own number, so that the draws are independent.
-DRAW_TIE, DRAW_SHARE, DRAW_BAGS = 0, 1, 2
+DRAW_TIE, DRAW_SHARE, DRAW_BAGS, DRAW_SAMPLE = 0, 1, 2, 100
 NO_ROOM = -1  # a kernel's answer when it has done nothing, because an array must grow first
 
 
@@ -197,6 +197,13 @@ def matrix(handle: int, index: int, dtype: Any) -> Array:
 def cube(handle: int, index: int, dtype: Any) -> Array:
     address, layers, rows, columns = _place(handle, np.int64(index))
     return _carray(_pointer(address), (layers, rows, columns), dtype)  # type: ignore[no-any-return]
+
+
+@inlined
+def floats_in(data: bytes) -> Array:
+    """Only to be read. Its type does not say so, or each kernel that it is passed to would be compiled once more."""
+    values = np.frombuffer(data, np.float64)
+    return _carray(_pointer(np.int64(values.ctypes.data)), len(values), np.float64)  # type: ignore[no-any-return]
 
 
 class OwnsArrays:

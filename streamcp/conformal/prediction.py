@@ -10,6 +10,33 @@ from streamcp.conformal.regions import Intervals, LabelSet
 Region = TypeVar("Region", Intervals, LabelSet)
 
 
+class Frame(Struct, frozen=True, array_like=True, gc=False):
+    """How an interval was placed, for its label to be measured in the same way."""
+
+    centre: float
+    spread: float | None
+    stretch: float
+    expected: float
+    width: float
+
+
+class Extras(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What `fitting/` adds to a prediction."""
+
+    groups: tuple[str, ...] = ()
+    borrowed: bool = False
+    frame: Frame | None = None
+    quantiles: dict[float, float | None] = {}
+    exceeds: dict[float, float | None] = {}
+    repairs: tuple[str, ...] = ()
+    probabilities: tuple[float, ...] | None = None
+    forecasts: bytes = b""
+    automated: bool | None = None
+
+
+NO_EXTRAS = Extras()
+
+
 class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     """A point prediction with one region for each ε. Keep it until its label comes.
 
@@ -36,6 +63,7 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     class_probabilities: tuple[float, ...] = ()
     memo: bytes = b""
     """What a built-in model wants back with the label. Opaque."""
+    extras: Extras | None = None
 
     def __repr__(self) -> str:
         shown = f"point={self.point!r}, regions={self.regions}, warming_up={self.warming_up}, seq={self.seq}"
@@ -53,6 +81,42 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     @property
     def p_values(self) -> dict[Any, float]:
         return dict(zip(self.classes, self.class_p_values))  # noqa: B905 (a keyword slows the call)
+
+    @property
+    def quantiles(self) -> dict[float, float | None]:
+        """Of the label, at the shares that were asked for. None while too few labels have come."""
+        return dict((self.extras or NO_EXTRAS).quantiles)
+
+    @property
+    def exceeds(self) -> dict[float, float | None]:
+        """The chance of a label above each threshold."""
+        return dict((self.extras or NO_EXTRAS).exceeds)
+
+    @property
+    def probabilities(self) -> dict[Any, float]:
+        """By class: calibrated if that was asked for, and otherwise the model's own."""
+        return dict(
+            zip(
+                self.classes,
+                (self.extras or NO_EXTRAS).probabilities or self.class_probabilities,
+                strict=False,
+            )
+        )
+
+    @property
+    def automated(self) -> bool:
+        """Whether the likeliest class may be acted on without review."""
+        return bool(self.extras and self.extras.automated)
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the regions rest on a prior."""
+        return bool(self.extras and self.extras.borrowed)
+
+    @property
+    def repairs(self) -> tuple[str, ...]:
+        """What was wrong with a served spread, such as "quantiles_crossed"."""
+        return (self.extras or NO_EXTRAS).repairs
 
     @property
     def credibility(self) -> float | None:
@@ -100,6 +164,13 @@ class Outcome(Struct, frozen=True):
     prediction: Prediction[Any] | None = None
     cold: tuple[float, ...] = ()
     """In warm-up: the ε that had too few labels, where that is not just those with unbounded regions."""
+    chance: float | None = None
+    """With which the event was picked for labelling."""
+    skipped: bool = False
+    """Whether the monitors pass over it, so that what they see is a fair sample of all events."""
+    promised: float | None = None
+    """The error rate of its class, where that has its own."""
+    out_of_bounds: bool = False
 
     @property
     def warm_regions(self) -> tuple[Any, ...]:
@@ -140,6 +211,8 @@ class Batch(Struct, frozen=True):
     rescued: Array | None = None
     categories: tuple[Any, ...] | None = None
     """`Outcome.category` for each event, under Mondrian calibration by label."""
+    outcomes: tuple[Outcome, ...] | None = None
+    """Each with its prediction, if the calibrator has options that fit regions to a decision."""
 
 
 def levels_in(mask: int, epsilons: tuple[float, ...]) -> tuple[float, ...]:

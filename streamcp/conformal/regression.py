@@ -3,6 +3,7 @@
 import functools
 import math
 import struct
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,19 @@ from streamcp.conformal import adaptive, checks, cycle, intervals
 from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.checks import LARGEST
 from streamcp.conformal.compiled import NO_ROOM, Block, grown, pack, unpack
+from streamcp.conformal.fitting.chances import checked_chance
+from streamcp.conformal.fitting.of_numbers import NumberFitting
+from streamcp.conformal.fitting.one_by_one import run_one_by_one
+from streamcp.conformal.fitting.options import PLAIN, Given, PriorSource, checked_fit
+from streamcp.conformal.fitting.spread import centre_and_spread
+from streamcp.conformal.fitting.support import SIGNS, Side
 from streamcp.conformal.levels import Levels, kept
-from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
+from streamcp.conformal.prediction import NO_EXTRAS, Batch, Extras, Frame, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import Intervals
 from streamcp.conformal.window import capacity_for
 
 _two_floats = struct.Struct("2d").unpack_from
+_UNFITTED = NumberFitting()
 _new_levels = functools.lru_cache(maxsize=64)(adaptive.new_levels)
 
 
@@ -40,6 +48,20 @@ class RegressionCalibrator(Calibrator):
         Whether p-values break ties at random.
     seed
         Fixes the random draws.
+    bounds
+        The least and the greatest label, such as (0, math.inf). Regions stay within them.
+    integer
+        Whether labels are whole numbers. The ends of regions then are too.
+    side
+        "upper" or "lower" for a region with that end alone.
+    quantiles
+        Shares, such as [0.05, 0.5], for `Prediction.quantiles`.
+    thresholds
+        Values for `Prediction.exceeds`.
+    groups
+        Fields within each of whose values the error rate is to hold, all at once.
+    prior
+        A file from `streamcp replay --save-prior`, which gives regions until there are labels enough.
 
     Examples
     --------
@@ -50,6 +72,8 @@ class RegressionCalibrator(Calibrator):
     ((17.0, 23.0),)
     """
 
+    _new_fitting = NumberFitting
+
     def __init__(
         self,
         epsilon: checks.Epsilon = 0.1,
@@ -58,31 +82,83 @@ class RegressionCalibrator(Calibrator):
         window: int = 1000,
         smoothed: bool = True,
         seed: int = 0,
+        bounds: Sequence[float | None] | None = None,
+        integer: bool = False,
+        side: Side = "both",
+        quantiles: Sequence[float] = (),
+        thresholds: Sequence[float] = (),
+        groups: Sequence[str] = (),
+        prior: PriorSource = None,
     ) -> None:
         super().__init__(epsilon, calibration, window, smoothed, seed)
         if calibration == "window":
             self._require_room()
+        checks.one_of("side", side, *SIGNS)
+        self._side = side
+        self._refit(
+            checked_fit(
+                calibration,
+                bounds=bounds,
+                integer=integer,
+                quantiles=quantiles,
+                thresholds=thresholds,
+                groups=groups,
+                prior=prior,
+            )
+        )
         self._size_tickets()
         self._groups: dict[Any, Block] = {}
 
     def predict_region(
-        self, point: float, /, *, category: Any = None, seq: int | None = None, time: Any = None
+        self,
+        point: float | None = None,
+        /,
+        *,
+        category: Any = None,
+        seq: int | None = None,
+        time: Any = None,
+        lower: float | None = None,
+        upper: float | None = None,
+        scale: float | None = None,
+        groups: Mapping[Any, Any] | None = None,
     ) -> Prediction[Intervals]:
         """Put intervals around a point prediction. Changes nothing.
 
         With the event's `time`, a datetime or seconds since 1970, adaptive intervals follow daily and weekly cycles.
+        `lower` and `upper` are the model's own quantiles, with which the point is optional. Or `scale` is its own
+        measure of spread. `groups` has the event's value of each field that the calibrator was given.
         """
-        return self._issue(point, category, seq, None, time)
+        if lower is upper is scale is None and groups is None and not self._is_fitted:
+            return self._issue(point, category, seq, None, time)  # type: ignore[arg-type]
+        return self._issue_fitted(point, category, seq, None, self._given(time, lower, upper, scale, groups))
 
-    def observe(self, prediction: Prediction[Intervals], y: float) -> Outcome:
-        """Score the intervals that were issued, then learn from the label."""
-        return self._settle(prediction, self._checked(prediction, y))
+    def _given(
+        self, time: Any, lower: Any, upper: Any, scale: Any, groups: Mapping[Any, Any] | None
+    ) -> Given:
+        named = {"lower": lower, "upper": upper, "scale": scale}
+        low, high, spread = (
+            None if checks.is_missing(value) else checks.number(name, value) for name, value in named.items()
+        )
+        if spread is not None and not (low is high is None):
+            raise ValueError("give lower and upper, or scale, but not both")
+        return Given(time, low, high, spread, self._fit.groups_of(groups))
+
+    def observe(self, prediction: Prediction[Intervals], y: float, *, chance: float | None = None) -> Outcome:
+        """Score the intervals that were issued, then learn from the label.
+
+        If only some events get a label, `chance` is that with which this one was picked.
+        """
+        return self._settle(
+            prediction, self._checked(prediction, y), None if chance is None else checked_chance(chance)
+        )
 
     def _checked(self, prediction: Prediction[Intervals], y: float) -> float:
         self._require_own(prediction, *self._ticket_bytes)
         return y if type(y) is float and abs(y) < LARGEST else checks.number("the label", y)
 
-    def _settle(self, prediction: Prediction[Intervals], y: float) -> Outcome:
+    def _settle(self, prediction: Prediction[Intervals], y: float, chance: float | None = None) -> Outcome:
+        if prediction.extras or chance or self._chances:
+            return self._settle_fitted(prediction, y, chance)
         point, category = prediction.point, prediction.category
         group = self._groups.get(category) or self._group_with_room(category, 0)
         mask, rank, delay = intervals.settle.call(
@@ -109,17 +185,39 @@ class RegressionCalibrator(Calibrator):
         )
 
     def run(
-        self, predictions: ArrayLike, labels: ArrayLike, *, delay: int = 0, times: ArrayLike | None = None
+        self,
+        predictions: ArrayLike,
+        labels: ArrayLike,
+        *,
+        delay: int = 0,
+        times: ArrayLike | None = None,
+        **columns: Any,
     ) -> Batch:
         """Predict and observe a stream in order, with each label `delay` predictions late.
 
-        The numbers equal those of single calls. All labels have been observed on return.
+        The numbers equal those of single calls. All labels have been observed on return. `lower`, `upper`, `scale`
+        and `groups` have an item for each event, as `predict_region` takes it.
         """
         points, truths = checks.numbers("predictions", predictions), checks.numbers("labels", labels)
         checks.same_length(predictions=points, labels=truths)
         has_times = times is not None
         seconds = checks.times(times) if has_times else np.zeros(len(points))
         checks.same_length(predictions=points, times=seconds)
+        if columns or self._is_fitted:
+            own = {name: list(column) for name, column in columns.items()}
+            checks.same_length(predictions=points, **own)
+
+            def predict(at: int) -> Prediction[Intervals]:
+                time = seconds[at] if has_times else None
+                return self.predict_region(
+                    points[at],
+                    seq=first + at,
+                    time=time,
+                    **{name: column[at] for name, column in own.items()},
+                )
+
+            first = self.labels_seen
+            return run_one_by_one(self, predict, truths.tolist(), self._checked_delay(delay, len(points)))
         tickets = np.empty((self._checked_delay(delay, len(points)) + 1, self._ticket_bytes[has_times] // 8))
         group, first_seq = self._group_with_room(None, len(points), has_times), self.labels_seen
         bounds, warming_up, missed, ranks, delays = intervals.run(
@@ -150,6 +248,100 @@ class RegressionCalibrator(Calibrator):
         ticket, seq = bytes(written), self.labels_seen if seq is None else seq
         return Prediction(point, self._regions_in(ticket), warming_up, seq, category, ticket, x)
 
+    @property
+    def _is_fitted(self) -> bool:
+        return self._fit is not PLAIN or self._side != "both"
+
+    def _issue_fitted(
+        self, point: float | None, category: Any, seq: int | None, x: dict[Any, Any] | None, given: Given
+    ) -> Prediction[Intervals]:
+        if point is None and given.lower is None and given.upper is None:
+            raise ValueError("give a prediction, or the model's lower and upper quantiles")
+        fit, fitting, category = self._fit, self._fitting or _UNFITTED, checks.category(category)
+        centre, spread, repairs = centre_and_spread(
+            0.0 if point is None else checks.number("the prediction", point), given
+        )
+        point, stretch = (
+            centre if point is None else float(point),
+            fitting.spread.stretch(spread, self.calibration == "adaptive"),
+        )
+        group, written = (
+            self._groups.get(category) or self._new_group(),
+            bytearray(self._ticket_bytes[given.time is not None]),
+        )
+        frame = Frame(
+            centre,
+            spread,
+            stretch,
+            *intervals.issue_stretched.call(group.handle, centre, checks.time(given.time), stretch, written),
+        )
+        settled, *ends = struct.unpack_from(f"{1 + 2 * len(self.epsilons)}d", written)
+        loan = fitting.loan(fit, point, category, settled, self.epsilons)
+        regions, is_borrowed = fitting.regions(
+            fit, self._side, self.epsilons, ends, given.groups, loan, settled
+        )
+        quantiles, exceeds = fitting.distribution(fit, frame, category, loan)
+        extras = Extras(given.groups, is_borrowed, frame, quantiles, exceeds, repairs)
+        warming_up = any(region.unbounded for region in regions)
+        seq = self.labels_seen if seq is None else seq
+        return Prediction(point, regions, warming_up, seq, category, bytes(written), x, extras=extras)
+
+    def _settle_fitted(self, prediction: Prediction[Intervals], y: float, chance: float | None) -> Outcome:
+        fit, extras, point, category = (
+            self._fit,
+            prediction.extras or NO_EXTRAS,
+            prediction.point,
+            prediction.category,
+        )
+        fitting = self._fitting = self._fitting or NumberFitting()
+        weight, frame = (
+            self._weigh(chance, prediction.seq),
+            extras.frame or Frame(point, None, 1.0, point, 0.0),
+        )
+        # No region could hold a label outside the bounds, so the trackers go by the nearest that one could.
+        within = min(max(y, fit.bounds[0]), fit.bounds[1])
+        mask = sum([(within not in region) << at for at, region in enumerate(prediction.levels)])
+        group = self._group_with_room(
+            category, 1, has_times=len(prediction.ticket) > self._ticket_bytes[False]
+        )
+        rank, delay = intervals.settle_judged.call(
+            group.handle,
+            prediction.ticket,
+            frame.centre,
+            within,
+            prediction.seq,
+            frame.stretch,
+            mask,
+            weight.share,
+            weight.is_sampled,
+        )
+        if extras.groups:
+            warm = {
+                region.epsilon: within not in region for region in prediction.levels if not region.unbounded
+            }
+            fitting.groups.learn(extras.groups, warm, tuple(warm), weight.share, delay)
+        if weight.is_sampled:
+            fitting.learn(fit, prediction, extras, within, self.window, delay)
+        self.labels_seen += 1
+        missed = tuple([region.epsilon for region in prediction.levels if y not in region])
+        return Outcome(
+            *(
+                prediction.seq,
+                y,
+                abs(y - point),
+                rank if rank == rank else None,
+                missed,
+                prediction.warming_up,
+                category,
+                delay,
+            ),
+            residual=y - point,
+            prediction=prediction,
+            chance=chance,
+            skipped=not weight.is_sampled,
+            out_of_bounds=within != y,
+        )
+
     def _regions_in(self, ticket: bytes) -> tuple[Intervals, ...]:
         regions: tuple[Intervals, ...] = ()
         at = 8
@@ -162,7 +354,7 @@ class RegressionCalibrator(Calibrator):
     def _relevel(self, epsilons: Levels) -> None:
         """A window's scores serve any level. An adaptive level has none to start from, so it warms up."""
         for group in self._groups.values():
-            (states, old, *_), levels = group.arrays(), adaptive.new_levels(epsilons)
+            (states, old, *_), levels = group.arrays(), adaptive.new_levels(epsilons, SIGNS[self._side])
             levels["since"] = states["settled"][0]
             for was, at in kept(self.epsilons, epsilons):
                 levels[at] = old[was]
@@ -177,9 +369,9 @@ class RegressionCalibrator(Calibrator):
 
     def _new_group(self) -> Block:
         states = np.zeros(1, intervals.STATE)
-        states["seed"], states["smoothed"] = self.seed, self.smoothed
+        states["seed"], states["smoothed"], states["side"] = self.seed, self.smoothed, SIGNS[self._side]
         window = np.zeros((2, capacity_for(1, self.window) if self.calibration == "window" else 0))
-        return Block(states, _new_levels(self.epsilons), window, np.zeros(0, cycle.CYCLE))
+        return Block(states, _new_levels(self.epsilons, SIGNS[self._side]), window, np.zeros(0, cycle.CYCLE))
 
     def _group_with_room(self, category: Any, extra: int, has_times: bool = False) -> Block:
         group = self._groups.get(category)

@@ -2,16 +2,17 @@
 
 The head is what a monitor needs. `MISSED` and `RESCUED` have a bit for each level. `LEVELS` and `MISSES` count
 the regions that were issued and that missed, which may be more than a monitor watches. `RESIDUAL` is NaN for
-classes, and so is `LABEL`. After the head come four columns for each level:
+classes, and so is `LABEL`. `CHANCE`, `SKIPPED`, `PROMISED` and `OUTSIDE` are as in `Outcome`, and usually 0. After
+the head come four columns for each level:
 
     SIZE       the region's length or number of classes; infinite if it is unbounded, NaN if it is warming up
     DISTANCE   from a missed number to its bounded region, and otherwise 0
-    LOWER      the ends of a bounded region of numbers, and otherwise NaN
+    LOWER      the ends of a bounded region of numbers, and otherwise NaN. The prediction stands in for an open end
     UPPER
 """
 
 import struct
-from math import inf, nan
+from math import inf, isinf, nan
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from streamcp.conformal.prediction import Outcome
 from streamcp.conformal.regions import Intervals
 
 SEQ, ERROR, RESIDUAL, DELAY, MISSED, RESCUED, WARMING_UP, LEVELS, MISSES, LABEL, SCORE, P_VALUE = range(12)
-HEAD = 12
+CHANCE, SKIPPED, PROMISED, OUTSIDE, HEAD = range(12, 17)
 SIZE, DISTANCE, LOWER, UPPER = range(4)
 PER_LEVEL = 4
 NO_ROW = bytearray()  # for a caller that wants none written
@@ -54,6 +55,10 @@ def head_of(outcome: Outcome, epsilons: tuple[float, ...]) -> bytes:
         nan if residual is None or prediction is None else outcome.y,
         outcome.score,
         nan if outcome.p_value is None else outcome.p_value,
+        outcome.chance or 0.0,
+        outcome.skipped,
+        outcome.promised or 0.0,
+        outcome.out_of_bounds,
     )
 
 
@@ -67,7 +72,10 @@ def row_of(outcome: Outcome, epsilons: tuple[float, ...]) -> bytes:
             # An empty region counts as its point prediction.
             ends = [end for ends in region.intervals for end in ends] or [outcome.prediction.point]
             distance = min(abs(outcome.y - end) for end in ends) if region.epsilon in outcome.missed else 0.0
-            values += (region.size, distance, region.lower, region.upper)
+            lower, upper = (
+                outcome.prediction.point if isinf(end) else end for end in (region.lower, region.upper)
+            )
+            values += (upper - lower if region.size == inf else region.size, distance, lower, upper)
         else:
             values += (region.size, 0.0, nan, nan)
     return head_of(outcome, epsilons) + struct.pack(f"{len(values)}d", *values)

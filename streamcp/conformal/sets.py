@@ -6,10 +6,10 @@ p-value is at most ε with probability at most ε, and that bounds the chance of
 calibration uses the level ε·exp(−θ) instead, and has the long-run guarantee of `tracker.py` if new classes
 are rare. With `fill`, an empty set gets the likeliest class, which can only remove misses.
 
-A group's block has the options, the levels, the trackers and the windows. Scores are kept in one window, or in
-one for each class (Mondrian by label), and each window has a tracker.
-`rows` gives each candidate class its window, with -1 for a class that has none yet. With `GIVEN` scores, the
-probabilities are followed by a score for each row of the ticket.
+A group's block has the options, each window's levels, the trackers and the windows. Scores are kept in one window,
+or in one for each class (Mondrian by label), and each window has a tracker. `rows` gives each candidate class its
+window, with -1 for a class that has none yet. With `GIVEN` scores, the probabilities are followed by a score for
+each row of the ticket.
 
 Issuing changes no state. It writes a ticket: an array of floats, with a row for each candidate and a last row
 for any other label. A row says at which levels the class was `CHOSEN` by its p-value, and at which it was
@@ -44,7 +44,7 @@ from streamcp.conformal.window import add_score, p_value
 OPTIONS = np.dtype(
     [("seed", "i8"), ("score", "i8"), ("smoothed", "?"), ("adaptive", "?"), ("by_label", "?"), ("fill", "?")]
 )
-TRACKERS, WINDOWS = 2, 3  # in a block
+PROMISES, TRACKERS, WINDOWS = 1, 2, 3  # in a block
 # A tracker is a row of floats: the count of labels settled, what `track_delay` keeps, then θ for each level.
 SETTLED, DELAY, PROMPT_RUN, THETAS = range(4)
 # The columns of a ticket. The last three hold a bit for each level.
@@ -63,11 +63,13 @@ def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
 
 
 @inlined
-def _judge(epsilons: Array, tracker: Array, kept: int, rank: float) -> tuple[int, int]:
+def _judge(epsilons: Array, tracker: Array, widenings: Array, kept: int, rank: float) -> tuple[int, int]:
     """Return the levels that are warming up, and those whose set takes a class with this p-value."""
     cold = chosen = 0
     for index in range(len(epsilons)):
-        level = epsilons[index] * math.exp(-tracker[THETAS + index])
+        level = epsilons[index] * math.exp(
+            -tracker[THETAS + index] - (widenings[index] if len(widenings) else 0.0)
+        )
         if allowed_misses(epsilons[index], kept + 1) == 0:
             cold |= 1 << index
         if cold >> index & 1 or rank > level or level < 1.0 / (kept + 1):
@@ -85,10 +87,11 @@ def _issue(
     windows: Array,
     rows: Array,
     probabilities: Array,
+    widenings: Array,
     seq: int,
     ticket: Array,
 ) -> None:
-    option, candidates, every_level = options[0], len(rows), (1 << len(epsilons)) - 1
+    option, candidates, every_level = options[0], len(rows), (1 << epsilons.shape[1]) - 1
     tie_share = uniform(option.seed, seq, DRAW_TIE) if option.smoothed else 1.0
     share = uniform(option.seed, seq, DRAW_SHARE)
     filled, open_ended, all_cold = 0, every_level, every_level
@@ -105,9 +108,9 @@ def _issue(
             settled = int(trackers[row, SETTLED])
             kept = min(settled, windows.shape[2])
             rank = p_value(windows[row], settled, entry[SCORE], tie_share)
-            cold, chosen = _judge(epsilons, trackers[row], kept, rank)
+            cold, chosen = _judge(epsilons[row], trackers[row], widenings, kept, rank)
             # Only a set that takes a class of p-value 0 is open to labels never seen.
-            open_ended &= _judge(epsilons, trackers[row], kept, 0.0)[1]
+            open_ended &= _judge(epsilons[row], trackers[row], widenings, kept, 0.0)[1]
             all_cold &= cold
         entry[P_VALUE], entry[SETTLED_AT_ISSUE], entry[COLD] = rank, settled, cold
         entry[CHOSEN] = entry[ISSUED] = chosen
@@ -122,28 +125,37 @@ def _issue(
 
 @inlined
 def _settle(
-    options: Array, epsilons: Array, tracker: Array, window: Array, entry: Array, seq: int
+    options: Array,
+    epsilons: Array,
+    tracker: Array,
+    window: Array,
+    entry: Array,
+    seq: int,
+    share: float,
+    is_sampled: bool,
 ) -> tuple[int, int, float]:
     option, seen = options[0], int(tracker[SETTLED])
-    tracker[SETTLED] += 1
-    late = max(0, seen - int(entry[SETTLED_AT_ISSUE]))
-    tracker[DELAY], tracker[PROMPT_RUN] = track_delay(
-        tracker[DELAY], int(tracker[PROMPT_RUN]), late, seen + 1
-    )
+    if is_sampled:
+        tracker[SETTLED] += 1
+        late = max(0, seen - int(entry[SETTLED_AT_ISSUE]))
+        tracker[DELAY], tracker[PROMPT_RUN] = track_delay(
+            tracker[DELAY], int(tracker[PROMPT_RUN]), late, seen + 1
+        )
     cold, chosen, issued = int(entry[COLD]), int(entry[CHOSEN]), int(entry[ISSUED])
     for index in range(len(epsilons)):
         if option.adaptive and not cold >> index & 1:
             theta, missed = tracker[THETAS + index], not issued >> index & 1
-            tracker[THETAS + index] = track_error_rate(theta, missed, epsilons[index], tracker[DELAY])
+            tracker[THETAS + index] = track_error_rate(theta, missed, epsilons[index], tracker[DELAY], share)
     tie_share = uniform(option.seed, seq, DRAW_TIE) if option.smoothed else 1.0
     rank = p_value(window, seen, entry[SCORE], tie_share)
-    add_score(window, seen, entry[SCORE])
+    if is_sampled:
+        add_score(window, seen, entry[SCORE])
     return ~issued & (1 << len(epsilons)) - 1, issued & ~chosen, rank
 
 
 @inlined
 def _arrays(group: int) -> tuple[Array, Array, Array, Array]:
-    options, epsilons = vector(group, 0, OPTIONS), vector(group, 1, np.float64)
+    options, epsilons = vector(group, 0, OPTIONS), matrix(group, PROMISES, np.float64)
     return options, epsilons, matrix(group, TRACKERS, np.float64), cube(group, WINDOWS, np.float64)
 
 
@@ -160,12 +172,27 @@ def _write_levels(row: Array, ticket: Array, count: int, cold: int, missed: int)
 
 @Direct
 @kernel
-def issue(group: int, rows: bytes, probabilities: bytes, seq: int, ticket: bytearray) -> bool:
-    """Fill the ticket, and return whether every class is still warming up at some level."""
+def issue(
+    group: int, rows: bytes, probabilities: bytes, widenings: bytes, seq: int, ticket: bytearray
+) -> bool:
+    """Fill the ticket, and return whether every class is still warming up at some level.
+
+    `widenings` is empty, or has more θ for each level.
+    """
     options, epsilons, trackers, windows = _arrays(group)
     entries = np.frombuffer(ticket, np.float64).reshape(-1, TICKET_COLUMNS)
     own_rows, chances = np.frombuffer(rows, np.int64), np.frombuffer(probabilities, np.float64)
-    _issue(options, epsilons, trackers, windows, own_rows, chances, seq, entries)
+    _issue(
+        options,
+        epsilons,
+        trackers,
+        windows,
+        own_rows,
+        chances,
+        np.frombuffer(widenings, np.float64),
+        seq,
+        entries,
+    )
     return bool(entries[-1, ALL_COLD] > 0)
 
 
@@ -180,6 +207,8 @@ def settle(
     at: int,
     error: float,
     seq: int,
+    share: float,
+    is_sampled: int,
     scored: bytearray,
 ) -> tuple[int, int, float, float, int, float]:
     """Fill the score row. Returns the levels missed and rescued, p-value, score, levels in warm-up, and delay."""
@@ -191,7 +220,16 @@ def settle(
     ):
         return NO_ROOM, 0, 0.0, 0.0, 0, 0.0
     entries = np.frombuffer(ticket, np.float64).reshape(-1, TICKET_COLUMNS)
-    missed, rescued, rank = _settle(options, epsilons, trackers[own_row], windows[own_row], entries[at], seq)
+    missed, rescued, rank = _settle(
+        options,
+        epsilons[own_row],
+        trackers[own_row],
+        windows[own_row],
+        entries[at],
+        seq,
+        share,
+        is_sampled > 0,
+    )
     row, cold, delay = np.frombuffer(scored, np.float64), int(entries[at, COLD]), trackers[own_row, DELAY]
     if len(row):
         row[score_row.SEQ], row[score_row.LABEL], row[score_row.P_VALUE] = seq, math.nan, rank
@@ -201,7 +239,7 @@ def settle(
             entries[at, SCORE],
         )
         row[score_row.DELAY], row[score_row.MISSED], row[score_row.RESCUED] = delay, missed, rescued
-        _write_levels(row, entries, len(epsilons), cold, missed)
+        _write_levels(row, entries, epsilons.shape[1], cold, missed)
     return missed, rescued, rank, entries[at, SCORE], cold, delay
 
 
@@ -218,7 +256,17 @@ def run(
     ranks, delays = np.empty(events), np.empty(events)
     for step in range(events + delay):
         if step < events:
-            _issue(options, epsilons, trackers, windows, rows, probabilities[step], first_seq + step, ticket)
+            _issue(
+                options,
+                epsilons,
+                trackers,
+                windows,
+                rows,
+                probabilities[step],
+                ranks[:0],
+                first_seq + step,
+                ticket,
+            )
             for candidate in range(candidates):
                 issued[step, candidate] = ticket[candidate, ISSUED]
             for column in range(TICKET_COLUMNS):
@@ -227,7 +275,7 @@ def run(
             due = step - delay
             row = rows[labels[due]]
             ranks[due] = _settle(
-                options, epsilons, trackers[row], windows[row], entries[due], first_seq + due
+                options, epsilons[row], trackers[row], windows[row], entries[due], first_seq + due, 1.0, True
             )[2]
             delays[due] = trackers[row, DELAY]
     return issued, entries, ranks, delays

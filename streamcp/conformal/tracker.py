@@ -42,8 +42,9 @@ def track_delay(delay: float, prompt_run: int, late: int, settled: int) -> tuple
 
 
 @kernel
-def track_error_rate(theta: float, missed: bool, epsilon: float, delay: float) -> float:
-    step = STEP / (STEP_DELAY + delay)
+def track_error_rate(theta: float, missed: bool, epsilon: float, delay: float, share: float) -> float:
+    """`share` is how much of a whole label this one counts for."""
+    step = share * STEP / (STEP_DELAY + delay)
     return min(max(theta + step * (missed - epsilon), THETA_FLOOR), THETA_CEILING)
 
 

@@ -1,6 +1,6 @@
 """River estimators that put a conformal region around another river model's predictions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from river import base
@@ -10,6 +10,9 @@ from streamcp.conformal import checks
 from streamcp.conformal.calibrator import Calibration
 from streamcp.conformal.classes import UnknownClass, mismatch
 from streamcp.conformal.classification import ClassificationCalibrator
+from streamcp.conformal.fitting.chances import checked_chance
+from streamcp.conformal.fitting.options import PriorSource
+from streamcp.conformal.fitting.support import Side
 from streamcp.conformal.prediction import Outcome, Prediction
 from streamcp.conformal.regions import Intervals, LabelSet
 from streamcp.conformal.regression import RegressionCalibrator
@@ -37,6 +40,10 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         A feature within each of whose values the error rate is to hold.
     seed
         Fixes the random draws.
+    lower, upper
+        River regressors of a low and a high quantile. They learn beside `model`, and shape its intervals.
+    bounds, integer, side, quantiles, thresholds, groups, prior
+        As for `RegressionCalibrator`. The groups are features.
 
     Examples
     --------
@@ -57,6 +64,15 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         smoothed: bool = True,
         mondrian: str | None = None,
         seed: int = 0,
+        lower: base.Regressor | None = None,
+        upper: base.Regressor | None = None,
+        bounds: Sequence[float | None] | None = None,
+        integer: bool = False,
+        side: Side = "both",
+        quantiles: Sequence[float] = (),
+        thresholds: Sequence[float] = (),
+        groups: Sequence[str] = (),
+        prior: PriorSource = None,
     ) -> None:
         if mondrian == "label":
             raise ValueError('mondrian="label" needs classes; for regression, name a feature')
@@ -67,9 +83,24 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         self.smoothed = smoothed
         self.mondrian = mondrian
         self.seed = seed
+        self.lower, self.upper = lower, upper
+        self.bounds, self.integer, self.side, self.groups, self.prior = bounds, integer, side, groups, prior
+        self.quantiles, self.thresholds = quantiles, thresholds
         self._calibrator = RegressionCalibrator(
-            epsilon, calibration=calibration, window=window, smoothed=smoothed, seed=seed or 0
+            epsilon,
+            calibration=calibration,
+            window=window,
+            smoothed=smoothed,
+            seed=seed or 0,
+            bounds=bounds,
+            integer=integer,
+            side=side,
+            quantiles=quantiles,
+            thresholds=thresholds,
+            groups=groups,
+            prior=prior,
         )
+        self._is_plain = lower is upper is None and not self._calibrator._is_fitted
 
     @property
     def _wrapped_model(self) -> base.Regressor:
@@ -100,17 +131,33 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         # A model may change what it is given. A call that spreads even an empty dict is slower than a plain one.
         point = self.model.predict_one(x.copy(), **kwargs) if kwargs else self.model.predict_one(x.copy())
         # Some river models answer None until they have learnt.
-        return self._calibrator._issue(0.0 if point is None else point, category, seq, x, time)
+        point, calibrator = 0.0 if point is None else point, self._calibrator
+        if self._is_plain:
+            return calibrator._issue(point, category, seq, x, time)
+        lower, upper = (
+            None if model is None else model.predict_one(x.copy()) for model in (self.lower, self.upper)
+        )
+        given = calibrator._given(time, lower, upper, None, x if self.groups else None)
+        return calibrator._issue_fitted(point, category, seq, x, given)
 
-    def observe(self, prediction: Prediction[Intervals], y: float, **kwargs: Any) -> Outcome:
-        """Score what was issued and learn from it. Call once for each prediction, in any order."""
+    def observe(
+        self, prediction: Prediction[Intervals], y: float, *, chance: float | None = None, **kwargs: Any
+    ) -> Outcome:
+        """Score what was issued and learn from it. Call once for each prediction, in any order.
+
+        If only some events get a label, `chance` is that with which this one was picked.
+        """
+        chance = None if chance is None else checked_chance(chance)
         y = self._calibrator._checked(prediction, y)
         # The model goes first, so that one that raises leaves the calibrator as it was.
         if kwargs:
             self.model.learn_one((prediction.x or {}).copy(), y, **kwargs)
         else:
             self.model.learn_one((prediction.x or {}).copy(), y)
-        return self._calibrator._settle(prediction, y)
+        for model in () if self._is_plain else (self.lower, self.upper):
+            if model is not None:
+                model.learn_one((prediction.x or {}).copy(), y)
+        return self._calibrator._settle(prediction, y, chance)
 
     def learn_one(
         self, x: dict[Any, Any], y: Any, *, category: Any = None, time: Any = None, **kwargs: Any
@@ -153,6 +200,8 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         Whether to issue an empty set as it is, in place of the likeliest class.
     seed
         Fixes the random draws.
+    groups, prior, probabilities, class_epsilon, automate
+        As for `ClassificationCalibrator`. The groups are features.
 
     Examples
     --------
@@ -176,6 +225,11 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         mondrian: str | None = None,
         allow_empty: bool = False,
         seed: int = 0,
+        groups: Sequence[str] = (),
+        prior: PriorSource = None,
+        probabilities: bool = False,
+        class_epsilon: Mapping[Any, float] | None = None,
+        automate: float | None = None,
     ) -> None:
         self.model = model
         self.epsilon = epsilon
@@ -186,6 +240,8 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self.mondrian = mondrian
         self.allow_empty = allow_empty
         self.seed = seed
+        self.groups, self.prior, self.probabilities = groups, prior, probabilities
+        self.class_epsilon, self.automate = class_epsilon, automate
         by_label: Literal["label"] | None = "label" if mondrian == "label" else None
         self._calibrator = ClassificationCalibrator(
             epsilon,
@@ -196,6 +252,11 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
             mondrian=by_label,
             allow_empty=allow_empty,
             seed=seed or 0,
+            groups=groups,
+            prior=prior,
+            probabilities=probabilities,
+            class_epsilon=class_epsilon,
+            automate=automate,
         )
 
     @property
@@ -216,10 +277,17 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         if category is None and self.mondrian not in (None, "label"):
             category = x.get(self.mondrian)
         probabilities = checks.probabilities(self.model.predict_proba_one(x.copy(), **kwargs))
-        return self._calibrator._issue(probabilities, category, seq, x)
+        groups = self._calibrator._fit.groups_of(x) if self.groups else ()
+        return self._calibrator._issue(probabilities, category, seq, x, b"", groups)
 
-    def observe(self, prediction: Prediction[LabelSet], y: Any, **kwargs: Any) -> Outcome:
-        """Score what was issued and learn from it. Call once for each prediction, in any order."""
+    def observe(
+        self, prediction: Prediction[LabelSet], y: Any, *, chance: float | None = None, **kwargs: Any
+    ) -> Outcome:
+        """Score what was issued and learn from it. Call once for each prediction, in any order.
+
+        If only some events get a label, `chance` is that with which this one was picked.
+        """
+        chance = None if chance is None else checked_chance(chance)
         calibrator, label = self._calibrator, y
         calibrator._check(prediction, y)
         # river's two-class linear models know only False and True, and take any other label for one of them.
@@ -231,13 +299,15 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         self.model.learn_one((prediction.x or {}).copy(), y, **kwargs)
         if y is not label:
             calibrator._matcher.note(prediction, label, y, calibrator._classes)
-        return calibrator._settle(prediction, y)
+        return calibrator._settle(prediction, y, chance)
 
     def learn_one(self, x: dict[Any, Any], y: Any, *, category: Any = None, **kwargs: Any) -> None:
         """Predict and observe in one step. With late labels, keep the prediction and call `observe`."""
         self.observe(self.predict_region(x, category=category), y, **kwargs)
 
     def predict_proba_one(self, x: dict[Any, Any], **kwargs: Any) -> dict[Any, float]:
+        if self.probabilities:
+            return self.predict_region(x, **kwargs).probabilities
         return self.model.predict_proba_one(checks.features(x), **kwargs)
 
     def predict_one(self, x: dict[Any, Any], with_interval: bool = False, **kwargs: Any) -> Any:

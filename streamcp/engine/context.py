@@ -42,11 +42,14 @@ class Context:
         self.in_order = settings.settles_in_order
         self.reader = Reader(settings)
         self.tape.tune(settings)
-        self.is_served = bool(settings.fields.prediction)
+        self.is_served = settings.is_served
+        self.is_fitted, self.has_spread = bool(settings.fitting), bool(settings.spread_fields)
         self.lags = LagNames(settings.fields.lags) if settings.fields.lags else None
         self.tells_apart = bool(settings.category_field or settings.fields.model_version)
         plain_model = self.is_served or settings.model.kind in BLEND_OR_LINEAR
-        looks_at_each = self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies
+        looks_at_each = (
+            self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies or self.is_fitted
+        )
         self.flags = settings.flags_anomalies
         self.allows_stretches = plain_model and not (looks_at_each or settings.exact or self.flags)
         self.has_own_model = not (self.is_served or settings.exact or self.flags)

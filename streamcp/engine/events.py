@@ -20,12 +20,13 @@ REASONS = (
     *("too_large", "too_deep", "too_long", "too_many_features", "too_many_categories", "too_many_classes"),
     *("not_a_number", "out_of_range", "not_a_time", "not_a_name"),
     *("not_a_probability", "unknown_class", "unmatched_class"),
-    *("missing_id", "missing_target", "missing_prediction"),
+    *("missing_id", "missing_target", "missing_prediction", "missing_chance"),
     *("duplicate", "late_label", "unmatched_label", "ambiguous_label", "model_error"),
 )
 COUNTERS = (
     *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
     *("values_dropped", "ids_reused", "times_distrusted"),
+    *("quantiles_crossed", "spreads_zero", "spreads_missing", "labels_out_of_bounds"),
 )
 # With its escapes, this much of a rejected record still fits in a Kafka message of 8 MB.
 KEPT_BYTES = 1_048_576
@@ -39,6 +40,9 @@ class IntervalEvent(Struct, gc=False):
     prediction: float
     warming_up: bool
     regions: tuple[Intervals, ...]
+    quantiles: dict[str, float | None] | UnsetType = UNSET
+    exceeds: dict[str, float | None] | UnsetType = UNSET
+    borrowed: bool | UnsetType = UNSET
 
 
 class SetEvent(Struct, gc=False):
@@ -53,6 +57,9 @@ class SetEvent(Struct, gc=False):
     credibility: float | None
     regions: tuple[LabelSet, ...]
     decision: str | UnsetType | None = UNSET
+    probabilities: dict[str, float] | UnsetType = UNSET
+    automated: bool | UnsetType = UNSET
+    borrowed: bool | UnsetType = UNSET
 
 
 class AnomalyEvent(Struct, gc=False):
@@ -93,6 +100,8 @@ class OutcomeEvent(Struct, gc=False):
     score: float
     p_value: float | None
     missed: tuple[float, ...]
+    chance: float | UnsetType = UNSET
+    out_of_bounds: bool | UnsetType = UNSET
 
 
 class Rejection(Struct, omit_defaults=True):

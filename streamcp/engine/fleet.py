@@ -40,7 +40,8 @@ class Fleet(FleetMonitor):
         tolerance = 0.0 if monitor.tolerance == "auto" else monitor.tolerance
         if (settings.conformal.levels, monitor) != getattr(self, "_tuned_for", None):
             self._tuned_for = settings.conformal.levels, monitor
-            self._tune(settings.conformal.levels, monitor.events_between_false_alarms, tolerance)
+            loosest = max((*settings.conformal.levels, *settings.conformal.class_epsilon.values()))
+            self._tune(loosest, monitor.events_between_false_alarms, tolerance)
         return self._take(outcomes.keys, outcomes.codes)
 
     def closed(self) -> list[Alert]:

@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
+import numpy as np
 from msgspec import structs
 
+from streamcp.conformal.score_row import SKIPPED
 from streamcp.engine.context import Context
 from streamcp.engine.controls import (
     BY_ID,
@@ -79,13 +81,16 @@ class Keys(Stage[KeyState]):
         results, context = super().results(), self.context
         for key, event in dict(zip(results.prediction_keys, results.predictions, strict=True)).items():
             self._cold.add(key) if event.warming_up and key in self.members else self._cold.discard(key)
-        if results.outcomes and context.watches_fleet:
+        if context.watches_fleet and (fair := results.sampled()).outcomes:
             if not of_all_keys:
-                context.forwarded += [(KEYS, Notice(None, part)) for part in outcomes_in(results)]
-            elif news := self._fleet().take(outcomes_in(results, len(results.outcomes))[0], context.settings):
-                times = results.outcome_times
+                context.forwarded += [(KEYS, Notice(None, part)) for part in outcomes_in(fair)]
+            elif news := self._fleet().take(outcomes_in(fair, len(fair.outcomes))[0], context.settings):
+                times, places = fair.outcome_times, np.flatnonzero(results.scores()[:, SKIPPED] == 0).tolist()
                 results.place(
-                    [(OUTCOMES, at + 1, [structs.replace(alert, time=times[at])]) for at, alert in news]
+                    [
+                        (OUTCOMES, places[at] + 1, [structs.replace(alert, time=times[at])])
+                        for at, alert in news
+                    ]
                 )
         return results
 

@@ -47,7 +47,7 @@ class Renewal:
         """What the rival would have issued. None if there is none, or it cannot say."""
         if self.rival is not None:
             with suppress(Unusable):
-                return self.rival.rehearse(features, issued.category, issued.seq, time)
+                return self.rival.rehearse(features, issued, time)
         return None
 
     def review(
@@ -56,6 +56,7 @@ class Renewal:
         rehearsal: Any,
         features: Features,
         y: Any,
+        chance: float | None,
         now: int,
         fresh: Callable[[], Calibrated | None],
     ) -> bool:
@@ -65,7 +66,7 @@ class Renewal:
             if rehearsal is not None and rehearsal.seq >= self._since:
                 with suppress(Unusable):
                     evidence = test.take(
-                        loss, self.rival.review(rehearsal, features, y), MARGIN, MOST_EVIDENCE
+                        loss, self.rival.review(rehearsal, features, y, chance), MARGIN, MOST_EVIDENCE
                     )
                     if test.count >= SHORTEST and evidence >= CLEAR:
                         return True

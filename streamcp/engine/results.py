@@ -1,8 +1,9 @@
 """What a batch of records came to, as columns."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from datetime import datetime
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,16 @@ class Results:
     def scores(self) -> Array:
         """The score rows, as a table. There must be one."""
         return np.frombuffer(self.score_rows).reshape(len(self.outcomes), -1)
+
+    def sampled(self) -> "Results":
+        """With only the outcomes that are a fair sample of all events: these, unless labels are picked by chance."""
+        if not self.outcomes or not (skipped := self.scores()[:, score_row.SKIPPED]).any():
+            return self
+        fair, kept = copy(self), (skipped == 0).tolist()
+        for name in ("outcomes", "outcome_keys", "outcome_times", "settled", "categories"):
+            setattr(fair, name, list(compress(getattr(self, name), kept)))
+        fair.score_rows = bytearray(self.scores()[skipped == 0].tobytes())
+        return fair
 
     def in_order(self) -> Iterator[Any]:
         """The events of all channels, with None for each mark."""

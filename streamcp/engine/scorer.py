@@ -9,7 +9,9 @@ import msgspec
 from msgspec import structs
 
 from streamcp.conformal import LabelSet, Prediction
+from streamcp.conformal.fitting.options import Given
 from streamcp.conformal.levels import Levels
+from streamcp.conformal.score_row import OUTSIDE
 from streamcp.engine import step
 from streamcp.engine.context import Context
 from streamcp.engine.events import OUTCOMES, PREDICTIONS
@@ -162,13 +164,14 @@ class Scorer:
             inputs, supplied, weighed, category = self._vet(reading)
         time = context.time_for_lags(reading) if self._lags else None
         features = inputs | self._lags.features(time) if self._lags else inputs
+        given = self._given(reading) if context.is_fitted else None
         try:
-            prediction = predictor.predict(features, supplied, category, seq)
+            prediction = predictor.predict(features, supplied, category, seq, given)
         except Unusable as error:
             features = self._without_strays(features, error)
-            prediction = predictor.predict(features, supplied, category, seq)
+            prediction = predictor.predict(features, supplied, category, seq, given)
         is_label = y is not None and (y not in NA or predictor.takes_na(prediction))
-        scored = self._observe(prediction, features, y, time) if is_label else None
+        scored = self._observe(prediction, features, y, reading.chance, time) if is_label else None
         news = flagger.absorb(prediction, features) if context.flags and (flagger := self._flagger) else None
 
         # Nothing fails from here on.
@@ -176,6 +179,8 @@ class Scorer:
             self.types.agreed += 1
         if weighed or context.tells_apart:
             self._note(reading, weighed, category)
+        if given:
+            self._note_given(given, prediction)
         self.seq = seq + 1
         number = self._write_issue(reading, prediction, inputs if watches_inputs else NO_FEATURES)
         if alerts := self.gaps.issued(prediction, scored is not None or context.flags, due):
@@ -188,7 +193,15 @@ class Scorer:
             self._write_settle(reading.id, reading.time, prediction, scored, number, self.monitor)
             if renewal := self.renewal:
                 rehearsal = renewal.rival and renewal.rehearse(prediction, features, reading.time)
-                self._review(renewal, loss_of(prediction, y, scored[2]), rehearsal, features, y, reading.time)
+                self._review(
+                    renewal,
+                    loss_of(prediction, y, scored[2]),
+                    rehearsal,
+                    features,
+                    y,
+                    reading.chance,
+                    reading.time,
+                )
         elif is_label is None:
             self.put_off(reading.id, self._to_keep(prediction, features), y)
         return self._to_keep(prediction, features) if reading.role == HELD else None
@@ -223,6 +236,22 @@ class Scorer:
         if category is not None and category not in self._categories and len(self._categories) >= most:
             raise Unusable("too_many_categories", f"{shown(category)} is past limits.categories ({most:,})")
         return category
+
+    def _given(self, reading: Reading) -> Given:
+        given, most = self.context.reader.given(reading), self.context.limits.categories
+        new = [group for group in given.groups if group not in self._categories]
+        if new and len(self._categories) + len(new) > most:
+            raise Unusable(
+                "too_many_categories", f"the group {shown(new[0])} is past limits.categories ({most:,})"
+            )
+        return given
+
+    def _note_given(self, given: Given, prediction: Prediction[Any]) -> None:
+        self._categories.update(dict.fromkeys(given.groups))
+        for repair in prediction.repairs:
+            self.context.counters[repair] += 1
+        if self.context.has_spread and given.lower is given.upper is given.scale is None:
+            self.context.counters["spreads_missing"] += 1
 
     def _without_strays(self, features: Features, error: Unusable) -> Features:
         """For another try, or else it raises. A model that takes only numbers must not lose a row to a stray text."""
@@ -284,31 +313,42 @@ class Scorer:
     def _to_keep(self, prediction: Prediction[Any], features: Features) -> Prediction[Any]:
         return prediction if self.context.is_served else structs.replace(prediction, x=features.as_dict())
 
-    def settle(self, id: str, held: Held[Any], y: Any, time: datetime | None, watched: bool) -> None:
+    def settle(
+        self, id: str, held: Held[Any], y: Any, chance: float | None, time: datetime | None, watched: bool
+    ) -> None:
         kept, monitor = held.prediction, self.monitor if watched and not held.served else None
         features = Features.of(kept.x) if kept.x else NO_FEATURES
         renewal, is_served = self.renewal, held.served
-        if renewal and kept.seq < renewal.renewed_at and not is_served:
+        # The tape's loop could not judge a region that was fitted under earlier settings.
+        is_unfitted = kept.extras is not None and self.predictor.groups is not None
+        if not is_served and (is_unfitted or (renewal and kept.seq < renewal.renewed_at)):
             if held.number is not None and self.predictor.groups is not None:
                 kept = structs.replace(kept, ticket=self.context.tape.ticket(held.number))
             kept, is_served = self.predictor.as_served(kept), True
         if is_served:
-            scored = self.predictor.observe_served(kept, None if kept.x is None else features, y)
+            scored = self.predictor.observe_served(kept, None if kept.x is None else features, y, chance)
             if self._lags:
                 self._lags.add(kept.seq, held.time, scored[0])
         else:
-            scored = self._observe(kept, features, y, held.time)
+            scored = self._observe(kept, features, y, chance, held.time)
         if self._versions:
             own = self._versions.labelled(held.version, kept.seq, self.seq)
             monitor = monitor and own
         self._write_settle(id, time, kept, scored, held.number, monitor)
         if renewal and not is_served:
-            self._review(renewal, loss_of(kept, y, scored[2]), held.rehearsal, features, y, time)
+            self._review(renewal, loss_of(kept, y, scored[2]), held.rehearsal, features, y, chance, time)
 
     def _review(
-        self, renewal: Renewal, loss: float, rehearsal: Any, features: Features, y: Any, time: datetime | None
+        self,
+        renewal: Renewal,
+        loss: float,
+        rehearsal: Any,
+        features: Features,
+        y: Any,
+        chance: float | None,
+        time: datetime | None,
     ) -> None:
-        if renewal.review(loss, rehearsal, features, y, self.seq, self._new_rival):
+        if renewal.review(loss, rehearsal, features, y, chance, self.seq, self._new_rival):
             self.context.tape.run()  # its steps name the old calibration
             self.predictor, news = renewal.promote(self.seed, self.seq)
             self.announce(news, time)
@@ -328,7 +368,9 @@ class Scorer:
         for id, prediction, y in undecided:
             try:
                 if self.predictor.takes_na(prediction):
-                    self.settle(id, Held(0.0, prediction, False, version=self.version), y, time, watched=True)
+                    self.settle(
+                        id, Held(0.0, prediction, False, version=self.version), y, None, time, watched=True
+                    )
             except Unusable as error:
                 self.reject(Record(id, {"id": id, self.context.settings.fields.target: y}), error)
 
@@ -352,12 +394,19 @@ class Scorer:
             self.context.tape.run()
             self.announce(versions.end(number, self.seq), reading.time)
 
-    def _observe(self, prediction: Prediction[Any], features: Features, y: Any, time: float | None) -> Scored:
+    def _observe(
+        self,
+        prediction: Prediction[Any],
+        features: Features,
+        y: Any,
+        chance: float | None,
+        time: float | None,
+    ) -> Scored:
         """Learn from a label, or raise and change nothing."""
         try:
-            scored = self.predictor.observe(prediction, features, y)
+            scored = self.predictor.observe(prediction, features, y, chance)
         except Unusable as error:  # a model that has learnt nothing may first look at its features here
-            scored = self.predictor.observe(prediction, self._without_strays(features, error), y)
+            scored = self.predictor.observe(prediction, self._without_strays(features, error), y, chance)
         if self._lags:
             self._lags.add(prediction.seq, time, scored[0])
         return scored
@@ -389,6 +438,11 @@ class Scorer:
             )
         tape.settles += (self, monitor, self.key, id, time, seq, category, prediction, y)
         tape.results.order.append(OUTCOMES)
+        if extras := prediction.extras:
+            if memoryview(row).cast("d")[OUTSIDE]:
+                self.context.counters["labels_out_of_bounds"] += 1
+            if extras.groups and monitor and watch:
+                self.announce(monitor.take_groups(extras.groups, row, tape.run), time)
         if self.context.classifies:
             self.gaps.classified(y, row)
             if self._undecided:

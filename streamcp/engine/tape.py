@@ -16,8 +16,8 @@ Bind
 ----
 `Scorer` makes every decision, and writes it down as an ISSUE or a SETTLE step (step.py has their format). All that
 can reject a record comes before its first step is written, so a step never fails. Models run here, since a user's
-model may raise. So do predictors whose regions are not two numbers a level: sets, and the exact ones. They put
-their finished event and score row on the tape, and the loop does only the monitors' part.
+model may raise. So do predictors whose regions are not two numbers a level: sets, the exact ones, and those fitted
+to a decision. They put their finished event and score row on the tape, and the loop does only the monitors' part.
 
 Run
 ---
@@ -47,7 +47,7 @@ from itertools import repeat
 from operator import eq
 from typing import Any, Protocol
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from streamcp.conformal import Intervals, score_row
 from streamcp.conformal.intervals import ticket_size
@@ -93,7 +93,7 @@ class Tape:
 
     def tune(self, settings: Settings) -> None:
         self._tuning = tuning_for(self.epsilons, settings.monitor.tolerance, settings.monitor.stride)
-        self._most_kept = settings.conformal.window
+        self._most_kept, self._is_fitted = settings.conformal.window, bool(settings.fitting)
 
     def _blank(self) -> None:
         self.steps = bytearray()
@@ -184,4 +184,10 @@ class Tape:
         )
         missed = {mask: levels_in(int(mask), self.epsilons) for mask in set(masks)}
         p_values = [rank if rank == rank else None for rank in ranks]
-        return list(map(OutcomeEvent, *columns, scores, p_values, map(missed.__getitem__, masks)))
+        events = list(map(OutcomeEvent, *columns, scores, p_values, map(missed.__getitem__, masks)))
+        chances, outside = (values[at :: self._row_width] for at in (score_row.CHANCE, score_row.OUTSIDE))
+        for event, chance, is_outside in (
+            zip(events, chances, outside, strict=True) if self._is_fitted else ()
+        ):
+            event.chance, event.out_of_bounds = chance or UNSET, bool(is_outside) or UNSET
+        return events

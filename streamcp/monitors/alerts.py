@@ -125,6 +125,8 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     """How many times this incident has fired again, having got much worse."""
     input: str | None = None
     """The one that an `input_drift` is about."""
+    subgroup: str | None = None
+    """The one of `conformal.groups` that it is about, as field=value."""
     keys: tuple[KeyRate, ...] = ()
     """The worst of a fleet's."""
     unbounded_share: float | None = None

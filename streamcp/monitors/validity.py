@@ -1,7 +1,7 @@
 """The monitor of outcomes and inputs."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -13,11 +13,12 @@ from streamcp.conformal.score_row import head_of
 from streamcp.monitors.alerts import Alert
 from streamcp.monitors.detectors import outcome_bets
 from streamcp.monitors.detectors.batches import heads_of, rows_by_category
-from streamcp.monitors.detectors.bets import BET_COUNTS, KINDS
+from streamcp.monitors.detectors.bets import BET_COUNTS, KINDS, UNDER
 from streamcp.monitors.detectors.inputs import InputDetector
-from streamcp.monitors.detectors.outcomes import OutcomeDetectors
+from streamcp.monitors.detectors.outcomes import GroupDetectors, OutcomeDetectors
 
 INPUT_SHARE = 0.15  # of the false-alarm budget
+GROUP_SHARE = 0.1  # on top of it
 MOST_INPUTS = 32
 SAME_CHANGE = 25  # events: change points are only so exact
 
@@ -79,6 +80,7 @@ class ValidityMonitor:
         self._learning_events = learning_events
         self._seed = checks.seed(seed)
         self._watches: dict[Any, OutcomeDetectors] = {}
+        self._of_groups: dict[str, OutcomeDetectors] = {}
         self._inputs: InputDetector | None = None
         self._most_inputs = MOST_INPUTS
         self._samples_outcomes = True
@@ -93,7 +95,10 @@ class ValidityMonitor:
         return [alert for incidents in self._open() for alert in incidents.values()]
 
     def _open(self) -> list[dict[int, Alert]]:
-        return [each.open for each in (*self._watches.values(), self._inputs) if each]
+        return [each.open for each in (*self._all_watches(), self._inputs) if each]
+
+    def _all_watches(self) -> list[OutcomeDetectors]:
+        return [*self._watches.values(), *self._of_groups.values()]
 
     @property
     def clock_inputs(self) -> list[Any]:
@@ -134,7 +139,37 @@ class ValidityMonitor:
         watch = self._watches.get(outcome.category) or self._first_watch(outcome)
         if self._samples_outcomes and outcome.prediction and outcome.prediction.x:
             (self._inputs or self._new_inputs()).record(outcome.prediction.x, outcome.seq)
-        return self._take(watch, head_of(outcome, self.epsilons))
+        news = self._take(watch, head := head_of(outcome, self.epsilons))
+        if outcome.prediction and (extras := outcome.prediction.extras) and extras.groups:
+            news += self._take_groups(extras.groups, head)
+        return news
+
+    def _take_groups(
+        self, groups: tuple[str, ...], head: bytes, catch_up: Callable[[], None] | None = None
+    ) -> list[Alert]:
+        """A group pages only while no other page is open: the same misses would else page in every field."""
+        news = []
+        for watch in map(self._watch_of_group, groups):
+            while (
+                found := outcome_bets.update.call(watch.block.handle, self._tuning, head, 0)[0]
+            ) == NO_ROOM:
+                watch.make_room(1)
+            if found:
+                if catch_up:
+                    catch_up()
+                others = (each for each in self._all_watches() if each is not watch)
+                watch.is_muted = any(
+                    alert.kind == KINDS[UNDER] for each in others for alert in each.open.values()
+                )
+                news += self._news(watch)
+        return news
+
+    def _watch_of_group(self, group: str) -> OutcomeDetectors:
+        if group not in self._of_groups:
+            seed = (self._seed + zlib.crc32(group.encode(errors="replace"))) % 2**63
+            self._of_groups[group] = GroupDetectors(group, len(self.epsilons), False, seed)
+            self._set_thresholds()
+        return self._of_groups[group]
 
     def _take(self, watch: OutcomeDetectors, heads: bytes) -> list[Alert]:
         news, taken = list[Alert](), 0
@@ -150,6 +185,8 @@ class ValidityMonitor:
     def run(self, batch: Batch) -> list[Alert]:
         """Take a calibrator's results over arrays, as if one outcome at a time."""
         self._require_levels(batch.epsilon)
+        if batch.outcomes is not None:
+            return [alert for outcome in batch.outcomes for alert in self.update(outcome)]
         if np.isnan(batch.errors).any() or (batch.residuals is not None and np.isnan(batch.residuals).any()):
             raise ValueError("an outcome's score and residual cannot be NaN")
         heads, news = heads_of(batch, self.epsilons), []
@@ -202,6 +239,16 @@ class ValidityMonitor:
         # Every bet gets an equal share of the budget. An outcome feeds one category, so each has it whole.
         kinds = watch.detectors["kind"][: None if watch.signed else -1]
         watch.states["threshold"] = BET_COUNTS[kinds].sum() * self._budget / (1 - INPUT_SHARE)
+
+    def _set_thresholds(self) -> None:
+        for watch in self._watches.values():
+            self._set_threshold(watch)
+        # An outcome feeds one group of each field.
+        fields = len({group.partition("=")[0] for group in self._of_groups})
+        for watch in self._of_groups.values():
+            watch.states["threshold"] = (
+                BET_COUNTS[UNDER] * len(self.epsilons) * fields * self._budget / GROUP_SHARE
+            )
 
     def _first_watch(self, outcome: Outcome) -> OutcomeDetectors:
         if outcome.prediction is not None:

@@ -15,6 +15,7 @@ from streamcp.monitors.alerts import SEVERITY_OF
 from streamcp.ops.health import Health
 from streamcp.settings import Settings
 from streamcp.summary.coverage import CoverageTotals
+from streamcp.summary.fitted import AutomationTotals
 
 COMMIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
 _KINDS = dict.fromkeys(
@@ -30,6 +31,7 @@ class Metrics:
         self._lock = threading.Lock()
         self._levels = settings.conformal.levels  # the latest that the log has had
         self._coverage = {self._levels: CoverageTotals(self._levels, by_key=False)}
+        self._automation = AutomationTotals()
         self._records = 0
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
         self._buffers = Counter(dict.fromkeys([*COUNTERS, "tombstones"], 0))
@@ -48,6 +50,8 @@ class Metrics:
                 if (levels := results.epsilons) not in self._coverage:
                     self._coverage[levels] = CoverageTotals(levels, by_key=False)
                 self._coverage[levels].add(results)
+                if self._settings.classifies:
+                    self._automation.add(results)
                 self._levels = levels if results.predictions else self._levels
                 for rejection in results.rejected:  # a producer's header can give any reason
                     self._rejected[rejection.reason if rejection.reason in self._rejected else "other"] += 1
@@ -63,13 +67,16 @@ class Metrics:
 
     def _counters(self) -> Iterator[Metric]:
         totals = [coverage.total() for coverage in self._coverage.values()]
-        scored, missed = self._by_level("scored"), self._by_level("misses")
+        scored, missed = self._by_level("events"), self._by_level("misses")
         for row in (
             ("records", "Input records taken in", self._records),
             ("predictions", "Predictions issued", sum(total.predictions for total in totals)),
             ("labels", "Predictions settled with a label", sum(total.labelled for total in totals)),
             ("scored", "Predictions settled, after warm-up", scored, "epsilon"),
             ("missed", "Regions that missed their label", missed, "epsilon"),
+            ("automated", "Predictions marked for automatic handling", self._automation.marked),
+            ("automated_scored", "Those of them that were settled", self._automation.events),
+            ("automated_errors", "Those whose likeliest class was wrong", self._automation.errors),
             ("rejected", "Records rejected", self._rejected, "reason"),
             ("buffer_events", "What expired, or was dropped or skipped", self._buffers, "what"),
             ("alerts", "Incidents opened", self._alerts, "kind", "severity"),
@@ -109,11 +116,9 @@ class Metrics:
     def _distributions(self) -> Iterator[Metric]:
         own = {"pipeline": self._settings.name}
         sizes = Metric("streamcp_region_size", "Width, or number of classes, of bounded regions", "summary")
-        unbounded, size = self._by_level("unbounded"), self._by_level("size")
-        for epsilon, scored in self._by_level("scored").items():
-            sizes.add_sample(
-                "streamcp_region_size_count", own | {"epsilon": epsilon}, scored - unbounded[epsilon]
-            )
+        size = self._by_level("size")
+        for epsilon, bounded in self._by_level("bounded").items():
+            sizes.add_sample("streamcp_region_size_count", own | {"epsilon": epsilon}, bounded)
             sizes.add_sample("streamcp_region_size_sum", own | {"epsilon": epsilon}, size[epsilon])
         commits = Metric("streamcp_commit_seconds", "How long a transaction takes", "histogram")
         for bound, count in zip(

@@ -36,16 +36,25 @@ class Layout:
         own_id = [self.find(name) for name in names(labels.id)]
         self.label_id = own_id if any(own_id) else self.id
         self.prediction, self.probabilities = self._prediction(settings)
+        self.spread = [
+            self._claim(name, "spread" if fields.prediction else "prediction")
+            for name in (fields.lower, fields.upper, fields.scale)
+        ]
+        """The model's lower and upper quantile, and its scale."""
+        self.chance = self._claim(labels.chance, "chance")
         self.category = self.find(settings.category_field)
+        self.groups = {name: self.find(name) for name in names(settings.conformal.groups)}
         ignored = {source for name in fields.ignore for source in self.covered_by(name)}
         self.features = self._features(settings, ignored)
         self.types = {
             source: kind for name, kind in fields.types.items() for _, source in self._matching([name])
         }
-        dropped = ignored - {*self.roles, *self.label_id, self.category}
+        dropped = ignored - {*self.roles, *self.label_id, self.category, *self.groups.values()}
         self.kept = [source for source in present if source not in dropped]
         self.inputs = [
-            at for at in (self.prediction, *(at for _, at in self.probabilities + self.features)) if at
+            at
+            for at in (self.prediction, *self.spread, *(at for _, at in self.probabilities + self.features))
+            if at
         ]
         served = [source for source in self.inputs if self.roles[source] == "prediction"]
         telling = served or ([] if self.target and not settings.classifies else self.inputs)

@@ -79,10 +79,27 @@ class Flattener:
         fields, labels = settings.fields, settings.labels
         self._deepest = settings.limits.nesting
         categories = [name for name, kind in fields.types.items() if kind == "category"]
-        texts = [fields.id, fields.key, labels.id, fields.model_version, settings.category_field]
+        texts = [
+            fields.id,
+            fields.key,
+            labels.id,
+            fields.model_version,
+            settings.category_field,
+            settings.conformal.groups,
+        ]
         targets = [fields.target, labels.target]
         self._texts = _folded([*texts, *categories])
-        self._single = _folded([*texts, *targets, fields.time, labels.time, fields.prediction])
+        self._single = _folded(
+            [
+                *texts,
+                *targets,
+                fields.time,
+                labels.time,
+                fields.prediction,
+                settings.spread_fields,
+                labels.chance,
+            ]
+        )
         self._single |= {"id"} if fields.id is None else set()
         self._probabilities = _folded([fields.prediction] * settings.classifies)
         self._ignored = _folded([fields.ignore])

@@ -3,7 +3,7 @@
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from operator import is_
@@ -11,6 +11,8 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType, structs
 
+from streamcp.conformal.fitting.chances import checked_chance
+from streamcp.conformal.fitting.options import Given
 from streamcp.errors import Refused, Unusable
 from streamcp.records.envelopes import MARKS, row_in
 from streamcp.records.feature_columns import FeatureColumns
@@ -39,6 +41,7 @@ class Reader:
         self._flattened = Flattener(settings)
         self._times = {folded(name) for name in (fields.time, settings.labels.time, *more_times) if name}
         self._prediction_name = settings.prediction_name
+        self._spread_count = len(settings.spread_fields)
         self._joined = settings.joined
         self._classifies = settings.classifies
         self._by_id = settings.finds_keys_by_id
@@ -143,9 +146,7 @@ class Reader:
     def holds_inputs(self, flat: dict[str, Any], layout: Layout) -> bool:
         inputs = [at for at in layout.inputs if at not in layout.label_id]
         # Beside a served model, only its prediction marks an example: a label may have fields of its own.
-        marks = [
-            at for at in inputs if layout.roles[at] == "prediction" or not self.settings.fields.prediction
-        ]
+        marks = [at for at in inputs if layout.roles[at] == "prediction" or not self._prediction_name]
         return not all(self.values.is_missing(flat[source]) for source in marks)
 
     def without_ignored(self, record: Record) -> Record:
@@ -265,15 +266,37 @@ class Reader:
         found = Readings(table, records, role, keys, keyless, ids, list(map(bool, own_ids)), labels)
         if time_field:
             found.times, found.time_field = table.times(time_field), time_field
+        if self.settings.labels.chance and role != HELD:
+            found.chances = self._chances(table, labels)
         if contents and role != LABEL_ONLY:
             found.marks = _fingerprints(table) if id_fields else ()
             if len(table) >= FEWEST_ROWS:
                 self._read_inputs(found)
         return found
 
+    def _chances(self, table: Table, labels: Sequence[Any]) -> list[float | None]:
+        """A label must have one: taken for sure to come, an audited one would count for far too little."""
+        source, chances = table.layout.chance, list[float | None]([None] * len(table))
+        for row, cell in enumerate(table.column(source) if source else chances):
+            try:
+                if labels[row] is not None:
+                    chances[row] = self._chance(cell, table, row)
+            except Unusable as error:
+                table.failed.setdefault(row, error)
+        return chances
+
+    def _chance(self, cell: Any, table: Table, row: int) -> float:
+        field = self.settings.labels.chance or ""
+        if (chance := self.values.number(field, cell)) is None:
+            raise _absent("missing_chance", field, table.flat(row))
+        try:
+            return checked_chance(chance)
+        except ValueError as error:
+            raise Unusable("not_a_probability", f"{field}: {error}") from None
+
     def _read_inputs(self, found: Readings) -> None:
         table, served = found.table, {}
-        if self.settings.fields.prediction:
+        if self._prediction_name:
             if (columns := self._plain_served(table)) is None:
                 return
             if table.layout.prediction is not None:
@@ -296,7 +319,7 @@ class Reader:
         names, sources = [self._prediction_name], [layout.prediction]
         if isinstance(found, dict):
             names, sources = list(found), [source for _, source in layout.probabilities]
-        columns = [table.plain_numbers(source or "") or [] for source in sources]
+        columns = [(source and table.plain_numbers(source)) or [] for source in sources]
         if len(names) != len(columns) or not all(columns):
             return None
         in_range = not self._classifies or all(min(column) >= 0 and max(column) <= 1 for column in columns)
@@ -340,6 +363,27 @@ class Reader:
         source = reading.layout.version
         return None if source is None else self.values.name(source, reading.cell(source))
 
+    def given(self, reading: Reading) -> Given:
+        """What an example says beside its prediction."""
+        layout, values = reading.layout, self.values
+        lower, upper, scale = self._spread(reading.cell, layout)
+        groups = [
+            f"{name}={(source and values.name(source, reading.cell(source))) or ''}"
+            for name, source in layout.groups.items()
+        ]
+        is_whole = self._is_whole(lower, upper, scale)
+        return Given(
+            reading.time, *((lower, upper, scale) if is_whole else (None, None, None)), tuple(groups)
+        )
+
+    def _spread(self, cell: Callable[[str], Any], layout: Layout) -> list[float | None]:
+        return [
+            None if source is None else self.values.number(source, cell(source)) for source in layout.spread
+        ]
+
+    def _is_whole(self, *spread: float | None) -> bool:
+        return len(spread) - spread.count(None) == self._spread_count
+
     def supplied(self, flat: dict[str, Any], layout: Layout) -> float | dict[str, float]:
         """The prediction that a model served elsewhere put in the record."""
         field = self._prediction_name
@@ -361,6 +405,10 @@ class Reader:
             }
             if chances:
                 return chances
+        elif not self.settings.fields.prediction:
+            ends = self._spread(flat.__getitem__, layout)
+            if self._is_whole(*ends):
+                return sum(end or 0.0 for end in ends) / self._spread_count
         raise _absent("missing_prediction", field, flat)
 
     def _number(self, field: str, value: Any) -> float | None:

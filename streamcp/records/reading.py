@@ -39,6 +39,8 @@ class Reading(Struct, gc=False):
     """The served prediction. None unless it is plain; `Reader.supplied` then reads it, or says what is wrong."""
     features: Features | None = None
     """The served prediction and the features, each taken for what it looks like. None where that is in doubt."""
+    chance: float | None = None
+    """The label's."""
 
     @property
     def flat(self) -> dict[str, Any]:
@@ -74,6 +76,7 @@ class Readings(Struct):
     marks: Sequence[int] = ()
     supplied: Sequence[Any] = ()
     features: FeatureColumns | None = None
+    chances: Sequence[float | None] = ()
 
     def each(self) -> list[Reading]:
         nothing, table = repeat(None), self.table
@@ -85,6 +88,7 @@ class Readings(Struct):
                 self.marks or nothing,
                 self.supplied or nothing,
                 self.features.each() if self.features else nothing,
+                self.chances or nothing,
             ),
         )
         return list(found)

@@ -52,6 +52,8 @@ class TwoClasses:
     def chance(self, prediction: Prediction[Any]) -> float | None:
         """The positive class's probability. None unless the classes are that one and at most one other."""
         classes, chances = prediction.classes, prediction.class_probabilities
+        if prediction.extras and prediction.extras.probabilities:
+            chances = prediction.extras.probabilities
         if classes == (False, True):
             return chances[1]
         sides = [self.is_positive(name) for name in classes]

@@ -26,6 +26,9 @@ def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str
         "label time": names(label_time),
         "model version": names(fields.model_version),
         "prediction": names(fields.prediction),
+        "model's spread": settings.spread_fields,
+        "group": names(settings.conformal.groups),
+        "label's chance": () if apart else names(settings.labels.chance),
         "feature": fields.features or (),
         "Mondrian category": () if mondrian == "label" else names(mondrian),
         "input to monitor": settings.monitor.inputs or (),
@@ -49,6 +52,7 @@ def require_label_fields(file: LogFile, settings: Settings) -> None:
         "label": (names(labels.target), (fields.target,)),
         "label's id": (names(labels.id), names(fields.id) or ("id",)),
         "label's time": (names(labels.time), names(fields.time)),
+        "label's chance": ((), names(labels.chance)),
         "key": ((), () if settings.finds_keys_by_id else names(fields.key)),
     }
     for role, (own, shared) in roles.items():
@@ -93,7 +97,7 @@ def _only_labels(files: Sequence[LogFile], settings: Settings) -> bool:
         if layout.label_target is None:
             return False
         # A target alone proves nothing: examples may have that field too, and leave it empty.
-        own = {layout.label_target, layout.label_time, *layout.label_id, *layout.key}
+        own = {layout.label_target, layout.label_time, layout.chance, *layout.label_id, *layout.key}
         named_apart = layout.label_target != layout.target or layout.label_id != layout.id
         for_examples = {layout.prediction, layout.time, *layout.id} - own - {None}
         if not ({*present} <= own or (named_apart and not for_examples)):

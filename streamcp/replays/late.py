@@ -82,9 +82,9 @@ def _halves(
     examples = _part(table, positions, known, SPLIT_EXAMPLE)
     if layout.target is None:
         return zip(examples, repeat(None))
-    revealed = {source: source for source in (*layout.id, *layout.key, layout.target) if source} | dict(
-        renamed
-    )
+    revealed = {
+        source: source for source in (*layout.id, *layout.key, layout.target, layout.chance) if source
+    } | dict(renamed)
     labels = list[Record | None](_part(table, positions, revealed, SPLIT_LABEL))
     found = reader.labels(table, layout.target)
     for at, y in enumerate(found) if None in found else ():

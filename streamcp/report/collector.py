@@ -46,9 +46,9 @@ class Collector:
         for results in batches:
             if results.predictions:
                 self._add_predictions(results)
-            if results.outcomes:
+            if (fair := results.sampled()).outcomes:
                 with np.errstate(over="ignore", invalid="ignore"):  # huge labels leave a gap in a chart
-                    self._add_outcomes(results)
+                    self._add_outcomes(fair)
             self._add_evidence(results)
             yield results
 

@@ -17,12 +17,13 @@ from streamcp.report.wording import clipped, key_name
 from streamcp.settings.sections import names
 from streamcp.summary.notes import first_alerts, notes
 from streamcp.summary.summary import Summary
-from streamcp.summary.verdict import HEADLINES
+from streamcp.summary.verdict import HEADLINES, chance_of_misses
 from streamcp.text import printable
 
 FILE_NAME = "report.html"
 MOST_CHARTED = 50
 MOST_CLASSES = 40
+MOST_GROUPS = 200
 # With the chart library's 5 MB, these keep the page under 10 MB.
 _CHART_BYTES, _TABLE_BYTES = 3_000_000, 1_200_000
 
@@ -58,6 +59,7 @@ def render(collector: Collector, summary: Summary, source: str) -> bytes:
         headline=HEADLINES[figures["verdict"]],
         notes=list(notes(summary, figures)),
         alerts=list(first_alerts(summary)),
+        groups=sorted(figures.get("groups", ()), key=chance_of_misses)[:MOST_GROUPS],
         data=data,
         json=_json(data).decode(),
         style=(own / "report.css").read_text("utf-8"),

@@ -9,7 +9,17 @@ from streamcp.settings import Settings
 from streamcp.settings.sections import BLEND_OR_LINEAR, names
 
 _TUNABLE = {
-    "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order"),
+    "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order", "chance"),
+    "conformal": (
+        "bounds",
+        "integer",
+        "quantiles",
+        "thresholds",
+        "groups",
+        "prior",
+        "probabilities",
+        "automate",
+    ),
     "monitor": ("events_between_false_alarms", "tolerance", "stride", "inputs", "fleet"),
     "model": ("renew",),
     "costs": ("false_positive", "false_negative"),
@@ -50,6 +60,8 @@ _LEFT_OUT_OF_SHAPE = {
         "conformal.smoothed": True,
     },
     **{"conformal.mondrian": None, "conformal.score": "probability", "conformal.allow_empty": False},
+    **{"conformal.side": "both", "conformal.class_epsilon": {}},
+    **dict.fromkeys(("fields.lower", "fields.upper", "fields.scale")),
     **{"labels.settle_all": False, "labels.have_key": False},
 }
 

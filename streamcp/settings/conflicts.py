@@ -3,7 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from streamcp.settings.sections import BLEND_OR_LINEAR, TIME_COUNTS, Tables, names, seconds
+from streamcp.settings.sections import (
+    BLEND_OR_LINEAR,
+    FOR_CLASSES,
+    FOR_NUMBERS,
+    TIME_COUNTS,
+    Tables,
+    names,
+    seconds,
+)
 from streamcp.text import as_text, folded, shown
 
 
@@ -39,13 +47,53 @@ def _anomaly_conflicts(settings: Tables) -> Iterator[str]:
         yield f"{task} has no labels, so {setting} does not apply; nor do late labels"
 
 
+def _fitting_conflicts(settings: Tables) -> Iterator[str]:
+    fields, conformal, labels = settings.fields, settings.conformal, settings.labels
+    for path in settings.fitting:
+        if settings.flags_anomalies:
+            yield f'{path} is about regions, and model.task = "anomaly" has none'
+        elif settings.exact:
+            yield f'{path} needs a calibrator, and model.kind = "{settings.model.kind}" makes its own regions'
+        elif path in (FOR_NUMBERS if settings.classifies else FOR_CLASSES):
+            yield f'{path} needs model.task = "{"regression" if settings.classifies else "classification"}"'
+    if fields.scale and (fields.lower or fields.upper):
+        yield "fields.scale excludes fields.lower and fields.upper: give the model's spread, or its quantiles"
+    if fields.scale and not fields.prediction:
+        yield "fields.scale is the spread of a served prediction, so it needs fields.prediction"
+    for own, other in (("lower", "upper"), ("upper", "lower")):
+        if getattr(fields, own) and not getattr(fields, other) and conformal.side != own:
+            yield f'fields.{own} needs fields.{other}, or else conformal.side = "{own}"'
+    if fields.lower and folded(fields.lower) == folded(fields.upper or ""):
+        yield "fields.lower and fields.upper name the same field"
+    if conformal.prior and conformal.prior.is_served != settings.is_served:
+        whose = "a served model" if conformal.prior.is_served else "models that learn here"
+        yield f"conformal.prior has the errors of {whose}, which say nothing of this pipeline's. Save another"
+    if labels.chance and (labels.default is not None or labels.settle_all):
+        yield "labels.chance excludes labels.default and labels.settle_all: it is for labels picked one by one"
+    named = [
+        folded(as_text(name))
+        for name in (settings.model.positive, settings.model.negative)
+        if name is not None
+    ]
+    classes = named if len(named) == 2 else [folded(as_text(name)) for name in settings.model.classes]
+    for name in (name for name in conformal.class_epsilon if classes and folded(name) not in classes):
+        yield f"conformal.class_epsilon: {shown(name)} is not one of the model's classes"
+
+
 def _leaks(settings: Tables) -> Iterator[str]:
     """Names match whatever their case, so "Fare" would give the label of a record that has only "fare"."""
     fields, labels = settings.fields, settings.labels
     known_early = (fields.features, fields.key, fields.id, labels.id, fields.prediction, fields.model_version)
+    fitted = {"conformal.groups": settings.conformal.groups, "labels.chance": labels.chance}
     for setting, target in (("fields.target", fields.target), ("labels.target", labels.target)):
-        if target and folded(target) in {folded(name) for role in known_early for name in names(role)}:
+        if target and folded(target) in {
+            folded(name) for role in (*known_early, settings.spread_fields) for name in names(role)
+        }:
             yield f"{setting}: {target} cannot also be a feature, key, id, model version or prediction"
+        for other in (
+            other for other, role in fitted.items() if target and folded(target) in map(folded, names(role))
+        ):
+            yield f"{other}: {target} is the target, and cannot be this too"
         if target and folded(target) == folded(settings.category_field or ""):
             yield 'conformal.mondrian: the target is not known when predicting; for each class, write "label"'
 
@@ -59,6 +107,7 @@ def conflicts(settings: Tables) -> Iterator[str]:
     elif not fields.target:
         yield "no target: name the field to predict with --target or fields.target"
     yield from _leaks(settings)
+    yield from _fitting_conflicts(settings)
     if settings.model.classes and not (settings.classifies and fields.prediction):
         yield "model.classes names the columns of supplied probabilities, so it needs classes and fields.prediction"
     if len(set(map(as_text, settings.model.classes))) < len(settings.model.classes):
@@ -74,8 +123,9 @@ def conflicts(settings: Tables) -> Iterator[str]:
             )
     if settings.conformal.mondrian == "label" and not settings.classifies:
         yield 'conformal.mondrian = "label" needs model.task = "classification"; for regression, name a field'
-    if fields.prediction and settings.model.kind not in BLEND_OR_LINEAR:
-        yield "model.kind and fields.prediction exclude each other: a supplied prediction needs no model"
+    if settings.is_served and settings.model.kind not in BLEND_OR_LINEAR:
+        served = "prediction" if fields.prediction else "lower" if fields.lower else "upper"
+        yield f"model.kind and fields.{served} exclude each other: a supplied prediction needs no model"
     if (negative := settings.model.negative) is not None:
         positives = ("1", "true") if settings.model.positive is None else (as_text(settings.model.positive),)
         if as_text(negative) in positives:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from os import PathLike
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
 from streamcp.errors import Refused
+from streamcp.priors import Prior
 from streamcp.settings.conflicts import conflicts
 from streamcp.settings.sections import (
     Duration,
@@ -32,13 +34,23 @@ class Settings(Tables, frozen=True):
         """Build settings from the tables of a TOML file. Raises `Refused`, naming the setting at fault."""
         _refuse_unknown(data, cls, "")
         try:
-            settings = msgspec.convert(data, cls, strict=False)
+            settings = msgspec.convert(_with_prior(data), cls, strict=False)
         except msgspec.ValidationError as error:
             problem, _, path = str(error).partition(" - at `$.")
             raise Refused(f"setting {path.rstrip('`')}: {problem}{_choices(path.rstrip('`'))}") from None
         for problem in chain(_bad_durations(settings), conflicts(settings)):
             raise Refused(problem)
         return settings
+
+
+def _with_prior(data: dict[str, Any]) -> dict[str, Any]:
+    conformal = data.get("conformal")
+    if not isinstance(conformal, dict) or not isinstance(path := conformal.get("prior"), str | PathLike):
+        return data
+    try:
+        return data | {"conformal": conformal | {"prior": Prior.read(path)}}
+    except ValueError as error:
+        raise Refused(f"setting conformal.{error}") from None
 
 
 def _sections() -> Iterator[tuple[str, msgspec.structs.FieldInfo]]:

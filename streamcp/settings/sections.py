@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from streamcp.priors import Prior
+
 Count = Annotated[int, Meta(ge=1, le=2**53)]
 Rate = Annotated[float, Meta(gt=0, lt=1)]
 Label = str | int | float | bool
@@ -14,6 +16,12 @@ Duration = str | Annotated[float, Meta(gt=0)]
 # The values of log.time_format that say what a number counts.
 TIME_COUNTS = ("excel", "days", "seconds", "milliseconds")
 BLEND_OR_LINEAR = ("auto", "linear")  # the kinds that have been the default. The first holds the second
+FOR_NUMBERS = (
+    *(f"fields.{name}" for name in ("lower", "upper", "scale")),
+    *(f"conformal.{name}" for name in ("bounds", "integer", "side", "quantiles", "thresholds")),
+)
+FOR_CLASSES = ("conformal.probabilities", "conformal.class_epsilon", "conformal.automate")
+FOR_BOTH = ("conformal.groups", "conformal.prior", "labels.chance")
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -35,6 +43,9 @@ class Fields(Section, frozen=True):
     model_version: str | None = None
     key_format: Literal["text", "int", "long", "uuid"] = "text"
     absent: dict[str, Label] = {}
+    lower: str | None = None
+    upper: str | None = None
+    scale: str | None = None
 
 
 class Model(Section, frozen=True):
@@ -58,6 +69,18 @@ class Conformal(Section, frozen=True):
     mondrian: str | None = None
     score: Literal["probability", "adaptive_set", "square", "log", "boosting", "zero_one"] = "probability"
     allow_empty: bool = False
+    bounds: tuple[float | None, float | None] | None = None
+    integer: bool = False
+    side: Literal["both", "upper", "lower"] = "both"
+    quantiles: tuple[Rate, ...] = ()
+    thresholds: tuple[float, ...] = ()
+    groups: Names = ()
+    prior: Prior | None = (
+        None  # `Settings.from_dict` reads it, so that the ordered log has it and not its path
+    )
+    probabilities: bool = False
+    class_epsilon: dict[str, Rate] = {}
+    automate: Rate | None = None
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -76,6 +99,7 @@ class Labels(Section, frozen=True):
     time: str | None = None
     have_key: bool = False
     grace: Duration = "2m"
+    chance: str | None = None
 
 
 class Monitor(Section, frozen=True):
@@ -205,7 +229,7 @@ class Tables(Section, frozen=True):
         """By default, where silence is a label: real labels come sooner than that, and so would be learnt first."""
         if self.labels.in_order is not None:
             return self.labels.in_order
-        by_class = self.conformal.mondrian == "label" and bool(self.fields.prediction)
+        by_class = (self.conformal.mondrian == "label" or self.conformal.class_epsilon) and self.is_served
         return self.labels.default is not None and not by_class
 
     @property
@@ -220,7 +244,24 @@ class Tables(Section, frozen=True):
     @property
     def prediction_name(self) -> str:
         """Empty if the pipeline has a model of its own."""
-        return ",".join(names(self.fields.prediction))
+        fields = self.fields
+        return ",".join(names(fields.prediction) or (*names(fields.lower), *names(fields.upper)))
+
+    @property
+    def is_served(self) -> bool:
+        """Whether records hold the predictions of a model served elsewhere."""
+        return bool(self.prediction_name)
+
+    @property
+    def spread_fields(self) -> tuple[str, ...]:
+        return (*names(self.fields.lower), *names(self.fields.upper), *names(self.fields.scale))
+
+    @property
+    def fitting(self) -> list[str]:
+        """The settings in use that fit regions to a decision."""
+        paths = (path.partition(".") for path in (*FOR_NUMBERS, *FOR_CLASSES, *FOR_BOTH))
+        found = ((f"{table}.{name}", getattr(getattr(self, table), name)) for table, _, name in paths)
+        return [path for path, value in found if value and (path, value) != ("conformal.side", "both")]
 
     @property
     def category_field(self) -> str | None:
@@ -232,8 +273,12 @@ class Tables(Section, frozen=True):
         fields, labels = self.fields, self.labels
         roles = (fields.target, fields.id, fields.key, fields.time, fields.prediction, fields.model_version)
         lists = (fields.features, fields.ignore, (*fields.types, *fields.absent), self.monitor.inputs)
-        of_labels = (labels.id, labels.target, labels.time, self.category_field)
-        return tuple(name for setting in (*roles, *lists, *of_labels) for name in names(setting))
+        of_labels = (labels.id, labels.target, labels.time, labels.chance, self.category_field)
+        return tuple(
+            name
+            for setting in (*roles, self.spread_fields, self.conformal.groups, *lists, *of_labels)
+            for name in names(setting)
+        )
 
     @property
     def exact(self) -> bool:

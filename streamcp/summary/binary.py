@@ -46,7 +46,7 @@ class BinaryTotals:
             if self._named or len(prediction.classes) != 2:
                 return
             # Nothing says which class is positive, so the later name is.
-            chance, label = prediction.class_probabilities[1], y == prediction.classes[1]
+            chance, label = prediction.probabilities[prediction.classes[1]], y == prediction.classes[1]
         if label:
             self._positive = y
         self._counts[label][bisect_right(self._edges, chance)] += 1

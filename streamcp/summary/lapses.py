@@ -22,6 +22,7 @@ class Lapse(Struct):
         whose = (
             "over all keys " if page.scope == "fleet" else "" if page.key is None else f"for {page.key:.60} "
         )
+        whose += "" if page.subgroup is None else f"in the group {page.subgroup:.60} "
         unit = "label" if page.scope == "fleet" else "event"
         start = f"{whose}from about {unit} {page.since_seq:,}{_moment(' (paged at {})', page.time)}"
         return start + (f" to {unit} {end.seq:,}{_moment(' ({})', end.time)}" if end else "")

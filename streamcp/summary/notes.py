@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streamcp.monitors.alerts import SEVERITIES, Alert
+from streamcp.monitors.alerts import SEVERITIES, Alert, percent
 from streamcp.summary.summary import Summary
+from streamcp.summary.verdict import promised
+from streamcp.text import shown
 
+MOST_LISTED = 10
+FEWEST_MISSES = 20  # that a group should have had, for its rate to say much
 _COUNTERS = {
     "expired": "predictions waited longer than labels.wait for a label",
     "defaulted": "predictions got labels.default, as no label came within labels.wait",
@@ -13,6 +17,9 @@ _COUNTERS = {
     "labels_unmatched": "labels found no prediction",
     "keys_expired": "keys were dropped, as they were idle for longer than limits.key_idle",
     "values_dropped": "values of features were left out, as they were of the wrong type or past a limit",
+    "quantiles_crossed": "predictions had their lower quantile above the upper, so the two were swapped",
+    "spreads_zero": "predictions had a spread of zero or less, and got a width learnt for those",
+    "spreads_missing": "predictions lacked their spread, and got the usual width",
 }
 
 
@@ -31,6 +38,7 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
     for level in figures["levels"]:
         if count := level["unbounded"]:
             yield f"{count:,} regions at {100 * level['epsilon']:g}% were unbounded, so cannot miss; sizes omit them."
+    yield from _fitted(figures)
     if summary.settings.costs.threshold is not None and not (figures["binary"] or {}).get("decisions"):
         yield "No decisions were costed: that needs labels of two classes, one of them model.positive."
     for reason, count in summary.rejections.most_common():
@@ -55,6 +63,35 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
             f"Successive errors are strongly correlated ({hint['autocorrelation']:.2f}{whose}{others}), "
             f"for about {hint['stride']:,} events. The monitors allow for that, and so see a mild change later."
         )
+
+
+def _fitted(figures: dict[str, Any]) -> Iterator[str]:
+    for level, epsilon in enumerate(own["epsilon"] for own in figures["levels"]):
+        groups = [(part["levels"][level], part["group"][:60]) for part in figures.get("groups", ())]
+        if rates := [
+            (own["error_rate"], name) for own, name in groups if own["scored"] * epsilon >= FEWEST_MISSES
+        ]:
+            low, high = (f"{rate:.1%} ({name})" for rate, name in (min(rates), max(rates)))
+            yield f"At {percent(epsilon)}, the larger groups missed from {low} to {high}."
+    for part in figures.get("classes", ())[:MOST_LISTED]:
+        if (own := part["levels"][0])["scored"]:
+            missed = f"{own['error_rate']:.2%} of the class {shown(part['class'])}"
+            yield f"Sets missed {missed}, against a promised {percent(promised(own))}."
+    if rows := figures.get("quantiles", ())[:MOST_LISTED]:
+        shares = ", ".join(f"{row['below']:.1%} for {row['quantile']:g}" for row in rows)
+        yield f"The share of labels at or below each quantile was {shares}."
+    for row in figures.get("thresholds", ())[:MOST_LISTED]:
+        yield "{observed:.1%} of labels were above {threshold:g}, against a forecast {forecast:.1%}.".format_map(
+            row
+        )
+    if count := figures.get("borrowed"):
+        yield f"{count:,} predictions had regions borrowed from the prior."
+    if own := figures.get("automation"):
+        yield f"{own['share']:.1%} of the events were marked as automated, at a target of {percent(own['target'])}."
+        if own["scored"]:
+            yield "Their likeliest class was wrong {error_rate:.2%} of the time, by {scored:,} labels.".format_map(
+                own
+            )
 
 
 def first_alerts(summary: Summary) -> Iterator[tuple[str, Alert]]:

@@ -11,6 +11,11 @@ from streamcp.engine.results import Results
 LATELY = 1000  # outcomes, of all keys together
 
 
+def is_right(prediction: Any, y: str, error: float) -> bool:
+    """With a single probability the point is a side, and the label has been given its name."""
+    return error < 0.5 if type(prediction.point) is bool else bool(prediction.point == y)
+
+
 class PointTotals:
     def __init__(self, classifies: bool) -> None:
         self._classifies = classifies
@@ -21,15 +26,8 @@ class PointTotals:
         scores = results.scores()
         values = scores[:, score_row.ERROR]
         if self._classifies:
-            # With a single probability the point is a side, and the label has been given its name.
             pairs = zip(results.settled, results.outcomes, values.tolist(), strict=True)
-            values = np.array(
-                [
-                    error < 0.5 if type(own.point) is bool else own.point == event.y
-                    for own, event, error in pairs
-                ],
-                float,
-            )
+            values = np.array([is_right(own, event.y, error) for own, event, error in pairs], float)
         values = values[scores[:, score_row.WARMING_UP] == 0]
         self._count += len(values)
         self._total = float(np.cumsum(np.append(self._total, values))[-1])  # in order, whatever the batches

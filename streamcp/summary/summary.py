@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from streamcp.conformal.classes import MOST_DOUBTS
+from streamcp.conformal.classes import MOST_DOUBTS, plain_match
 from streamcp.engine import Engine
 from streamcp.engine.events import Rejection
 from streamcp.engine.results import Results
@@ -17,12 +17,15 @@ from streamcp.monitors.unjudged import material_share
 from streamcp.settings import Settings
 from streamcp.summary.binary import BinaryTotals
 from streamcp.summary.coverage import CoverageTotals
+from streamcp.summary.fitted import FittedTotals
 from streamcp.summary.labelling import Labelling
 from streamcp.summary.lapses import Lapses
 from streamcp.summary.overlap import Overlaps
 from streamcp.summary.point import PointTotals
+from streamcp.summary.pooling import Pooling
 from streamcp.summary.understanding import Understanding
 from streamcp.summary.verdict import Blindness, judge
+from streamcp.text import shown
 
 # More rows than this, and than this share, with one id and other values show that the field is no event's id.
 REUSED_IDS, REUSED_SHARE = 10, 0.01
@@ -43,7 +46,8 @@ class Summary:
         self.was_sorted = False
         self.losses: Counter[str] = Counter()
         self._open: set[str] = set()
-        self.lapses = Lapses(settings.conformal.levels)
+        own_rates = tuple(settings.conformal.class_epsilon.values())
+        self.lapses = Lapses(tuple([max((epsilon, *own_rates)) for epsilon in settings.conformal.levels]))
         self._clocks: set[str] = set()
         self._unbounded_keys = 0.0
         self._labelling = Labelling()
@@ -52,6 +56,8 @@ class Summary:
         self._times: dict[str | None, datetime] = {}
         self._coverage = CoverageTotals(settings.conformal.levels, by_key=bool(settings.fields.key))
         self._overlaps = Overlaps(settings)
+        self._fitted = FittedTotals(settings) if settings.fitting else None
+        self.pooling: Pooling | None = None
         self._point = PointTotals(settings.classifies)
         self._binary = BinaryTotals(settings) if settings.classifies and not settings.exact else None
 
@@ -59,6 +65,11 @@ class Summary:
         self._coverage.add(results)
         if not self.settings.flags_anomalies:
             self._labelling.add(results, self.settings.classifies)
+        if self._fitted:
+            self._fitted.add(results)
+        if self.pooling:
+            self.pooling.add(results)
+        results = results.sampled()
         if results.outcomes:
             self._point.add(results)
         if self.settings.fields.time:
@@ -113,13 +124,14 @@ class Summary:
 
     def figures(self) -> dict[str, Any]:
         task, total = self.settings.model.task, self._coverage.total()
+        ends = 2 if self.settings.conformal.side == "both" else 1
         figures = {
             "records": self.records,
             "predictions": total.predictions,
             "labelled": total.labelled,
             "rejected": self.rejections.total(),
             "alerts": self.incidents.total(),
-            "levels": total.figures(task),
+            "levels": total.figures(task, ends),
             "scored": total.scored,
             "point": self._point.figures(),
             "alerts_open": len(self._open),
@@ -140,11 +152,12 @@ class Summary:
                     "predictions": tally.predictions,
                     "labelled": tally.labelled,
                     "scored": tally.scored,
-                    "levels": tally.figures(task),
+                    "levels": tally.figures(task, ends),
                 }
                 for key, tally in (self._coverage.by_key() if self.settings.fields.key else [])
             ],
         }
+        figures |= self._fitted.figures(total.predictions, ends) if self._fitted else {}
         return judge(figures, self._blindness(), self.first_alerts, self.lapses) | figures
 
     def _blindness(self) -> Blindness:
@@ -194,8 +207,14 @@ class Summary:
         )
         epsilon = max(self.settings.conformal.levels)
         mixed_up = f"epsilon is the error rate, so most regions miss. For that coverage, use {1 - epsilon:g}"
+        unseen = [
+            name
+            for name in self.settings.conformal.class_epsilon
+            if plain_match(name, self._labelling.classes) is None
+        ]
         return [
             *self.understanding.warnings(),
+            *(f"conformal.class_epsilon names {shown(name)}, which no label had" for name in unseen),
             *[unwatched_message(sorted(self._unwatched))] * bool(self._unwatched),
             *[was_sorted] * self.was_sorted,
             *[backwards] * bool(self._steps_back),

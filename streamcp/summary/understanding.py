@@ -39,7 +39,9 @@ class Understanding:
                 if source not in self._roles and len(self._roles) < MOST_FIELDS:
                     role = "id" if source in layout.label_id else layout.roles.get(source, "ignored")
                     self._roles[source] = (
-                        "category" if role == "ignored" and source == layout.category else role
+                        "category"
+                        if role == "ignored" and source in (layout.category, *layout.groups.values())
+                        else role
                     )
             for name, source in layout.features:
                 if source in self._roles and len(values := self._values[source]) < MOST_VALUES:
@@ -70,7 +72,13 @@ class Understanding:
             )
         if role == "target":
             return "class" if self._settings.classifies else "number"
-        return {"prediction": "number", "time": "time", "ignored": None}.get(role, "text")
+        return {
+            "prediction": "number",
+            "spread": "number",
+            "chance": "number",
+            "time": "time",
+            "ignored": None,
+        }.get(role, "text")
 
     def warnings(self) -> Iterator[str]:
         for source, values in self._values.items():

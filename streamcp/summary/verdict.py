@@ -12,6 +12,7 @@ from streamcp.monitors.unjudged import PLAINLY, material_share, one_class_messag
 from streamcp.settings import Settings
 from streamcp.summary.labelling import SIGNIFICANCE, Unlabelled
 from streamcp.summary.lapses import Lapse, Lapses
+from streamcp.text import shown
 
 HEADLINES = {
     "kept": "The promise was kept.",
@@ -120,8 +121,28 @@ def counted(count: int, noun: str) -> str:
 def chance_of_misses(part: dict[str, Any]) -> float:
     """The chance of so many misses or more under the promise, at the worst ε, allowing for their number."""
     levels = [level for level in part["levels"] if level["scored"]]
-    tails = [bdtrc(round(at["error_rate"] * at["scored"]) - 1, at["scored"], at["epsilon"]) for at in levels]
-    return float(min(tails)) * len(levels) if levels else math.inf
+    return min(_tail(level, promised(level)) for level in levels) * len(levels) if levels else math.inf
+
+
+def promised(level: dict[str, Any]) -> float:
+    """Classes with error rates of their own move it from ε."""
+    return float(level.get("promised", level["epsilon"]))
+
+
+def _tail(part: dict[str, Any], rate: float) -> float:
+    """Labels that were picked by chance say as much as a smaller number picked evenly."""
+    count = round(part.get("effective_scored", part["scored"]))
+    return float(bdtrc(round(part["error_rate"] * count) - 1, count, rate))
+
+
+def _failed_parts(figures: dict[str, Any]) -> Iterator[str]:
+    """The groups and classes that missed more than chance explains, and the automated events if they did."""
+    for name, parts in (("group", figures.get("groups", ())), ("class", figures.get("classes", ()))):
+        failed = [part for part in parts if chance_of_misses(part) < SIGNIFICANCE / len(parts)]
+        for part in sorted(failed, key=chance_of_misses)[:MOST_LAPSES]:
+            yield f"The {name} {shown(part[name])} missed more than chance explains."
+    if (own := figures.get("automation")) and own["scored"] and _tail(own, own["target"]) < SIGNIFICANCE:
+        yield "The automated events were wrong more often than their target, by more than chance explains."
 
 
 def _blind(figures: dict[str, Any], blindness: Blindness) -> Iterator[str]:
@@ -143,7 +164,7 @@ def _blind(figures: dict[str, Any], blindness: Blindness) -> Iterator[str]:
         return
     if len(blindness.classes) == 1:
         yield one_class_message(labelled, blindness.classes[0])
-    if unlabelled.selection >= SELECTION:
+    if unlabelled.selection >= SELECTION and not settings.labels.chance:
         yield selection_message(1 - unlabelled.share)
     if unlabelled.longest_run >= SILENT_SHARE:
         yield f"Labels stopped coming for {percent(unlabelled.longest_run)} of the predictions."
@@ -174,10 +195,11 @@ def _warm_up(settings: Settings, epsilon: float) -> str:
 
 def _rates(figures: dict[str, Any], within_chance: bool) -> Iterator[str]:
     for level in (level for level in figures["levels"] if level["scored"]):
-        excused = ", which is within chance" * (within_chance and level["error_rate"] > level["epsilon"])
+        excused = ", which is within chance" * (within_chance and level["error_rate"] > promised(level))
+        weighed = "each weighed by its chance of coming, " * ("effective_scored" in level)
         yield (
-            f"Regions missed {percent(level['error_rate'])} of {counted(level['scored'], 'label')}, "
-            f"against a promised {percent(level['epsilon'])}{excused}."
+            f"Regions missed {percent(level['error_rate'])} of {counted(level['scored'], 'label')}, {weighed}"
+            f"against a promised {percent(promised(level))}{excused}."
         )
 
 
@@ -186,6 +208,7 @@ def _excess(figures: dict[str, Any]) -> Iterator[str]:
         yield "That is more misses than chance explains."
     if failed := len(_failed_keys(figures)):
         yield f"{counted(failed, 'key')} of {len(figures['keys']):,} missed more than chance explains."
+    yield from _failed_parts(figures)
 
 
 def _cautions(figures: dict[str, Any], blindness: Blindness, first_alerts: dict[str, Alert]) -> Iterator[str]:
@@ -196,6 +219,8 @@ def _cautions(figures: dict[str, Any], blindness: Blindness, first_alerts: dict[
         yield "Most labels were for regions that were still warming up."
     if lost := blindness.lost_records + blindness.lost_labels:
         yield f"{counted(lost, 'record')} could not be used."
+    if outside := figures["counters"].get("labels_out_of_bounds"):
+        yield f"{counted(outside, 'label')} lay outside conformal.bounds, and so counted as missed."
     if blindness.unmatched:
         yield f"{counted(blindness.unmatched, 'label')} found no prediction."
     if blindness.unlabelled.whole_groups:

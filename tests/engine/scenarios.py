@@ -46,6 +46,33 @@ _SETUPS = {
         "class",
         {"model": _CLASSES, "fields": {"prediction": "chances"}, "conformal": {"calibration": "window"}},
     ),
+    "fitted": (
+        "number",
+        {
+            "fields": {"lower": "guess", "upper": "a"},
+            "labels": {"chance": "picked"},
+            "conformal": {
+                "epsilon": [0.2, 0.1],
+                "bounds": [-9, None],
+                "groups": ["shop"],
+                "quantiles": [0.5],
+                "thresholds": [1],
+            },
+        },
+    ),
+    "fitted_classes": (
+        "class",
+        {
+            "model": _CLASSES,
+            "labels": {"chance": "picked"},
+            "conformal": {
+                "groups": ["shop"],
+                "probabilities": True,
+                "automate": 0.3,
+                "class_epsilon": {"low": 0.2},
+            },
+        },
+    ),
 }
 SCENARIOS = [f"{name}-{mode}" for name in _SETUPS for mode in ("inline", "joined")]
 
@@ -56,7 +83,7 @@ def settings_of(scenario):
     fields = {"key": "region", "time": "at", "features": ["a", "b", "shop"], **sections.pop("fields", {})}
     # Small bounds and an eager monitor, so that every buffer turns over and incidents open.
     monitor = {"events_between_false_alarms": 20, **sections.pop("monitor", {})}
-    labels = {"mode": mode, "wait": 150, "max_pending": 25}
+    labels = {"mode": mode, "wait": 150, "max_pending": 25, **sections.pop("labels", {})}
     return settings(fields, labels=labels, monitor=monitor, limits={"recent_ids": 60}, **sections)
 
 
@@ -91,6 +118,8 @@ def keyed_records(scenario):
     for number in range(EXAMPLES):
         example, y = _example(rng, number, _SETUPS[name][0])
         label = {} if rng.random() < 0.05 else {"y": y if number % 97 != 50 else [1, 2]}
+        if label and "labels" in _SETUPS[name][1]:
+            label["picked"] = 0.5 if number % 3 else 1
         rows = [(number, example | label if mode == "inline" else example)]
         if label and mode == "joined":
             at = number + rng.choices((-5, 1, rng.randrange(60), 300), (1, 4, 10, 1))[0]
@@ -118,7 +147,13 @@ def of_keys(events):
     return [event for event in events if b'"scope":"fleet"' not in event]
 
 
+def digests():
+    """Of the joined ones, which reach all that the others do."""
+    runs = (Engine(settings_of(name)).handle_many(records_of(name)) for name in SCENARIOS[1::2])
+    return [
+        hashlib.sha256(b"\n".join(output.to_json() for output in run.outputs())).hexdigest() for run in runs
+    ]
+
+
 if __name__ == "__main__":
-    for scenario in SCENARIOS:
-        outputs = Engine(settings_of(scenario)).handle_many(records_of(scenario)).outputs()
-        print(hashlib.sha256(b"\n".join(output.to_json() for output in outputs)).hexdigest())
+    print(*digests())

@@ -10,7 +10,6 @@ from streamcp.records.reader import Reader
 from streamcp.records.reading import Unread
 from streamcp.records.table import FEWEST_ROWS
 from tests.engine.driving import lines, settings
-from tests.engine.test_determinism import every_scenario, expected, records_of, settings_of
 
 # Each is a cell that a whole column must not be taken for plain with, or that only looks so.
 ODD_CELLS = [
@@ -43,16 +42,6 @@ def in_batches(engine, records, rng):
         found += [output.to_json() for output in engine.handle_many(records[at : at + size]).outputs()]
         at += size
     return found
-
-
-@every_scenario
-@pytest.mark.slow
-def test_batches_change_no_byte(scenario):
-    records, half = records_of(scenario), len(records_of(scenario)) // 2
-    engine = Engine(settings_of(scenario))
-    found = in_batches(engine, records[:half], Random(0))
-    found += in_batches(Engine.restore(settings_of(scenario), engine.snapshot()), records[half:], Random(1))
-    assert found == [line for events in expected(scenario) for line in events]
 
 
 def plain_row(rng, number):

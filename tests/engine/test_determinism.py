@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import chain, pairwise
 from pathlib import Path
 from random import Random
 
@@ -16,6 +17,7 @@ from tests.engine.driving import lines, settings
 from tests.engine.scenarios import (
     KEYS,
     SCENARIOS,
+    digests,
     expected,
     keyed_records,
     of_keys,
@@ -23,20 +25,26 @@ from tests.engine.scenarios import (
     settings_of,
 )
 
-every_scenario = pytest.mark.parametrize("scenario", SCENARIOS)
+
+@pytest.fixture(scope="module", params=SCENARIOS)
+def scenario(request):
+    """A module's fixture keeps a scenario's tests together, so one worker finds its expected events."""
+    return request.param
 
 
 def cuts(scenario, count):
-    """Every place at the start, where state takes shape, and random ones after."""
-    return {*range(12), *Random(scenario).sample(range(len(records_of(scenario))), count)}
+    """Records and their events, cut at every place at the start, where state takes shape, and at random after."""
+    end = len(records_of(scenario))
+    places = sorted({*range(12), *Random(scenario).sample(range(end), count), end})
+    return [(records_of(scenario)[a:b], list(chain(*expected(scenario)[a:b]))) for a, b in pairwise(places)]
 
 
-def handled(streams, record):
-    streams.take(*streams.read([record]))
+def handled(streams, *records):
+    for item in streams.read(records):
+        streams.take(item)
     return [output.to_json() for output in streams.results().outputs()]
 
 
-@every_scenario
 @pytest.mark.slow
 def test_the_scenarios_reach_every_channel(scenario):
     events = [json.loads(line) for group in expected(scenario) for line in group]
@@ -48,60 +56,54 @@ def test_the_scenarios_reach_every_channel(scenario):
     assert any("incident" in event for event in events)
 
 
-@every_scenario
 @pytest.mark.slow
-def test_a_snapshot_anywhere_changes_no_byte(scenario):
-    chosen, places = settings_of(scenario), cuts(scenario, 25)
+def test_batches_and_a_snapshot_anywhere_change_no_byte(scenario):
+    chosen = settings_of(scenario)
     engine = Engine(chosen)
-    for at, (record, events) in enumerate(zip(records_of(scenario), expected(scenario), strict=True)):
-        if at in places:
-            engine = Engine.restore(chosen, engine.snapshot())
-        assert lines(engine, [record]) == events
+    for records, events in cuts(scenario, 25):
+        engine = Engine.restore(chosen, engine.snapshot())
+        assert [output.to_json() for output in engine.handle_many(records).outputs()] == events
 
 
-@every_scenario
 @pytest.mark.slow
 def test_saving_only_the_changes_changes_no_byte(scenario):
-    context, places, rng = Context(settings_of(scenario), b"secret"), cuts(scenario, 50), Random(0)
+    context, rng = Context(settings_of(scenario), b"secret"), Random(0)
     streams, stored = Keys(context), {}
-    for at, (record, events) in enumerate(zip(records_of(scenario), expected(scenario), strict=True)):
-        if at in places:
-            for key in streams.members:
-                parts = stored.get(key, {}) | streams.save_changes(key)
-                stored[key] = {name: part for name, part in parts.items() if part is not None}
-            assert {key: set(parts) for key, parts in streams.save_all()} == {
-                key: set(parts) for key, parts in stored.items()
-            }
-            if rng.random() < 0.4:
-                streams = Keys(context)
-                for key, parts in stored.items():
-                    # A compacted topic gives the parts back in an order of its own.
-                    streams.load(key, dict(rng.sample(list(parts.items()), len(parts))))
-        assert handled(streams, record) == of_keys(events)
+    for records, events in cuts(scenario, 50):
+        for key in streams.members:
+            parts = stored.get(key, {}) | streams.save_changes(key)
+            stored[key] = {name: part for name, part in parts.items() if part is not None}
+        assert {key: set(parts) for key, parts in streams.save_all()} == {
+            key: set(parts) for key, parts in stored.items()
+        }
+        if rng.random() < 0.4:
+            streams = Keys(context)
+            for key, parts in stored.items():
+                # A compacted topic gives the parts back in an order of its own.
+                streams.load(key, dict(rng.sample(list(parts.items()), len(parts))))
+        assert handled(streams, *records) == of_keys(events)
 
 
-@every_scenario
 @pytest.mark.slow
 def test_other_keys_change_no_byte(scenario):
     keys, records = zip(*keyed_records(scenario), strict=True)
     queues = {key: (at for at in range(len(keys))) for key in KEYS}
-    engine = Engine(settings_of(scenario))
-    for key in Random(0).sample(keys, len(keys)):
-        at = next(at for at in queues[key] if keys[at] == key)
-        assert of_keys(lines(engine, [records[at]])) == of_keys(expected(scenario)[at])
+    order = [next(at for at in queues[key] if keys[at] == key) for key in Random(0).sample(keys, len(keys))]
+    outputs = Engine(settings_of(scenario)).handle_many([records[at] for at in order]).outputs()
+    assert of_keys([output.to_json() for output in outputs]) == of_keys(
+        chain(*(expected(scenario)[at] for at in order))
+    )
 
 
 @pytest.mark.slow
 def test_the_hash_seed_changes_no_byte():
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-m", "tests.engine.scenarios"],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"PYTHONHASHSEED": hash_seed},
-        ).split()
-        for hash_seed in "12"
-    )
-    assert first == second and len(set(first)) == len(SCENARIOS)
+    other = subprocess.check_output(
+        [sys.executable, "-m", "tests.engine.scenarios"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"},
+        text=True,
+    ).split()
+    assert other == digests() and len(set(other)) == len(SCENARIOS) // 2
 
 
 def test_the_order_of_a_records_fields_changes_no_byte():

@@ -56,6 +56,8 @@ class KeyGaps:
             return []
         if self._context.reader.default_label is not None:  # then every prediction gets a label
             return []
+        if self._context.settings.labels.chance:  # then they are meant to be picked, and are weighed for it
+            return self._monitor.end(SELECTIVE, prediction.seq)
         watch = self._selection = self._selection or SelectionWatch()
         if not watch.issued(prediction):
             return []

@@ -21,6 +21,7 @@ class EarlyLabel(Struct, array_like=True):
     tick: int
     arrived: float | None
     topic: str | None = None
+    chance: float | None = None
 
     def record(self, problem: tuple[str, str] | None = None) -> Record:
         return Record(self.position, raw=self.raw, source=LABEL, problem=problem, topic=self.topic)
@@ -50,6 +51,7 @@ class EarlyLabels:
             self.ticks,
             self._context.arrival,
             record.topic,
+            reading.chance,
         )
         self.store.add(reading.id, label)
         self.store.seal()

@@ -33,8 +33,8 @@ MOST_ABANDONED = 10_000
 class Join:
     """In `scorer.recent`, a finished id's label is None if it ended without one or with the default.
 
-    With `labels.in_order`, a label waits as a note on its prediction: the label, its position, and
-    whether the monitors are to see it.
+    With `labels.in_order`, a label waits as a note on its prediction: the label, its position,
+    whether the monitors are to see it, and its chance if it has one.
     """
 
     __slots__ = ("_abandoned", "_clock", "_context", "_latest", "_scorer", "early", "pending")
@@ -209,9 +209,9 @@ class Join:
         number = self.pending.add(id, held)
         try:
             if early:
-                self._deliver([number], early.y, early.position, reading.time)
+                self._deliver([number], early.y, early.chance, early.position, reading.time)
             elif shared is not None:
-                self._deliver([number], shared, reading.record.position, reading.time, first=False)
+                self._deliver([number], shared, None, reading.record.position, reading.time, first=False)
         except Unusable as error:
             scorer.reject(early.record() if early else reading.record, error)
         while self.pending.size > labels.max_pending:
@@ -230,7 +230,9 @@ class Join:
             return True
         held = self.pending.find(id)
         if waiting := self.pending.without_notes(held):
-            self._deliver(waiting, reading.y, record.position, reading.time, len(waiting) == len(held))
+            self._deliver(
+                waiting, reading.y, reading.chance, record.position, reading.time, len(waiting) == len(held)
+            )
             return True
         early = self.early.get(id)
         if (known := early.y if early else self._known_label(id)) is not None:
@@ -251,6 +253,7 @@ class Join:
         self,
         numbers: list[int],
         y: Any,
+        chance: float | None,
         position: str,
         time: datetime | None,
         first: bool = True,
@@ -263,19 +266,21 @@ class Join:
         watched = numbers[chosen] if first else None
         for number in numbers:
             if self._context.in_order:
-                self.pending.set_note(number, [y, position, number == watched])
+                self.pending.set_note(number, [y, position, number == watched, *[chance] * bool(chance)])
                 seq = self.held(number).prediction.seq
             else:
-                seq = self._settle(number, y, number == watched, time, real=True)
+                seq = self._settle(number, y, chance, number == watched, time, real=True)
             scorer.gaps.labelled(seq, scorer.seq, is_default=False)
         scorer.count_labels(first, 0, time)
 
-    def _settle(self, number: int, y: Any, watched: bool, time: datetime | None, real: bool) -> int:
+    def _settle(
+        self, number: int, y: Any, chance: float | None, watched: bool, time: datetime | None, real: bool
+    ) -> int:
         """Return the prediction's seq."""
         scorer, (id, held) = self._scorer, self.pending.read(number)
         is_class = scorer.predictor.takes_na(held.prediction) if y in NA and real else True
         if is_class:
-            scorer.settle(id, held, y, time, watched)
+            scorer.settle(id, held, y, chance, time, watched)
         elif is_class is None and not held.served:
             scorer.put_off(id, held.prediction, y)
         self._forget(id, number, y if real else None, held)
@@ -285,10 +290,10 @@ class Join:
         """Settle with the label that waits, else with the default, else give up."""
         context, note, scorer = self._context, self.pending.note(number), self._scorer
         id = self.pending.read(number)[0]
-        y, position, watched = note or (context.reader.default_label, id, True)
+        y, position, watched, *chance = note or (context.reader.default_label, id, True)
         try:
             if y is not None:
-                seq = self._settle(number, y, watched, time, real=bool(note))
+                seq = self._settle(number, y, chance[0] if chance else None, watched, time, real=bool(note))
                 if not note:
                     context.counters["defaulted"] += 1
                     scorer.gaps.labelled(seq, scorer.seq, is_default=True)

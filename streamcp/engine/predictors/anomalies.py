@@ -37,7 +37,9 @@ class Flagger:
     def _new_calibrator(self) -> AnomalyCalibrator:
         return AnomalyCalibrator(**self._options)
 
-    def predict(self, features: Features, supplied: Any, category: Any, seq: int) -> Prediction[Any]:
+    def predict(
+        self, features: Features, supplied: Any, category: Any, seq: int, given: None
+    ) -> Prediction[Any]:
         calibrator = self._calibrators.get(category) or self._new_calibrator()
         flag = calibrator.judge(self._model.score(features) if self._model else supplied)
         return Prediction(flag, (), flag.warming_up, seq, category)

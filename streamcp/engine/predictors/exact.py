@@ -54,7 +54,7 @@ class ExactAdapter:
         return structs.replace(kept, point=shown.point, levels=shown.levels, warming_up=shown.warming_up)
 
     def observe_served(
-        self, served: Prediction[Any], features: Features | None, y: Any
+        self, served: Prediction[Any], features: Features | None, y: Any, chance: float | None
     ) -> tuple[Any, Any, bytes]:
         """It keeps examples, and no scores, so it can learn this one like any other."""
         if features is None:
@@ -65,9 +65,11 @@ class ExactAdapter:
                 served_row(served, self._predictor.epsilons, y, abs(residual or 0.0), residual),
             )
         known = served.ticket if len(served.ticket) == 8 else self._predictor.labels_seen.to_bytes(8)
-        return self.observe(structs.replace(self.releveled(served, ()), ticket=known), features, y)
+        return self.observe(structs.replace(self.releveled(served, ()), ticket=known), features, y, None)
 
-    def predict(self, features: Features, supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
+    def predict(
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: object
+    ) -> Prediction[Any]:
         try:
             prediction: Prediction[Any] = self._predictor.predict_region(
                 features.as_dict(), category=category, seq=seq
@@ -79,7 +81,9 @@ class ExactAdapter:
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
         return takes_na(self._predictor._classes)
 
-    def observe(self, prediction: Prediction[Any], features: Features, y: Any) -> tuple[Any, Any, bytes]:
+    def observe(
+        self, prediction: Prediction[Any], features: Features, y: Any, chance: float | None
+    ) -> tuple[Any, Any, bytes]:
         if self._classifies:
             require_room_for_class(y, self._predictor._classes, self._most_classes)
         try:

@@ -3,12 +3,14 @@
 from datetime import datetime
 from typing import Any
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from streamcp.conformal import Intervals, Prediction, RegressionCalibrator, intervals
 from streamcp.conformal.checks import LARGEST
-from streamcp.conformal.levels import Levels
-from streamcp.engine.events import interval_event
+from streamcp.conformal.fitting.options import Given
+from streamcp.conformal.levels import Levels, with_levels
+from streamcp.conformal.score_row import row_of
+from streamcp.engine.events import IntervalEvent, interval_event
 from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, served_row
 from streamcp.errors import Unusable
 from streamcp.features import Features
@@ -33,69 +35,108 @@ class Groups(dict[Any, int]):
 class IntervalPredictor(Calibrated):
     __slots__ = ("groups",)
     calibrator: RegressionCalibrator
-    event = staticmethod(interval_event)
 
     def __init__(self, settings: Settings, seed: int) -> None:
-        self.calibrator = RegressionCalibrator(**calibrator_options(settings, seed))
+        self.calibrator = RegressionCalibrator(
+            side=settings.conformal.side, **calibrator_options(settings, seed)
+        )
         self.groups: Groups | None = Groups(self.calibrator)
         super().__init__(settings)
 
+    def retune(self, settings: Settings) -> None:
+        """Regions that are fitted to a decision are made here, and the others by the tape's loop."""
+        super().retune(settings)
+        self.groups = None if settings.fitting else Groups(self.calibrator)
+
     def predict(
-        self, features: Features, supplied: Any, category: str | None, seq: int
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given | None
     ) -> Prediction[Intervals]:
-        if self.model is None:
-            return Prediction(supplied, (), False, seq, category)
-        point, memo = self.model.predict(features, seq)
+        point, memo = (supplied, b"") if self.model is None else self.model.predict(features, seq)
         if not abs(point) < LARGEST:
             raise Unusable("out_of_range", "the prediction for it would be 1e100 or more")
-        return Prediction(point, (), False, seq, category, memo=memo)
+        if given is None:
+            return Prediction(point, (), False, seq, category, memo=memo)
+        return structs.replace(self.calibrator._issue_fitted(point, category, seq, None, given), memo=memo)
+
+    def event(
+        self, prediction: Prediction[Intervals], id: str, key: str | None, time: datetime | None
+    ) -> IntervalEvent:
+        event = interval_event(prediction, id, key, time)
+        if extras := prediction.extras:
+            event.quantiles, event.exceeds = (
+                {repr(number).removesuffix(".0"): answer for number, answer in answers.items()} or UNSET
+                for answers in (extras.quantiles, extras.exceeds)
+            )
+            event.borrowed = extras.borrowed if self.calibrator._fit.prior else UNSET
+        return event
 
     def rehearse(
-        self, features: Features, category: str | None, seq: int, time: datetime | None
+        self, features: Features, issued: Prediction[Intervals], time: datetime | None
     ) -> Prediction[Intervals]:
         """As `predict`, but whole and off the tape, for `review`."""
-        point = self.predict(features, None, category, seq)
+        category, seq = issued.category, issued.seq
+        if issued.extras:
+            return self.predict(features, None, category, seq, Given(time, groups=issued.extras.groups))
+        point = self.predict(features, None, category, seq, None)
         return structs.replace(
             self.calibrator._issue(point.point, category, seq, None, time), memo=point.memo
         )
 
-    def review(self, rehearsal: Prediction[Intervals], features: Features, y: float) -> float:
+    def review(
+        self, rehearsal: Prediction[Intervals], features: Features, y: float, chance: float | None
+    ) -> float:
         """Return its loss."""
-        self.observe(rehearsal, features, y)
-        return self.calibrator._settle(rehearsal, y).score
+        if self.model is not None:
+            self.model.learn(features, y, rehearsal)
+        return self.calibrator._settle(rehearsal, y, chance).score
 
     def takes_na(self, prediction: Prediction[Intervals]) -> bool:
         return False
 
     def observe(
-        self, prediction: Prediction[Intervals], features: Features, y: float
+        self, prediction: Prediction[Intervals], features: Features, y: float, chance: float | None
     ) -> tuple[float, Any, bytes]:
         if self.model is not None:
             self.model.learn(features, y, prediction)
-        return y, prediction.category, b""
+        if self.groups is not None:
+            return y, prediction.category, b""
+        if not prediction.levels:  # the tape's loop issued it, under earlier settings
+            prediction = structs.replace(self.as_served(prediction), ticket=prediction.ticket)
+        return (
+            y,
+            prediction.category,
+            row_of(self.calibrator._settle_fitted(prediction, y, chance), self.calibrator.epsilons),
+        )
 
     def releveled(self, kept: Prediction[Intervals], old: Levels) -> Prediction[Intervals]:
-        return structs.replace(
-            kept, levels=(), ticket=intervals.releveled(kept.ticket, old, self.calibrator.epsilons)
-        )
+        new = self.calibrator.epsilons
+        moved = with_levels(kept, new, classifies=False) if kept.extras else structs.replace(kept, levels=())
+        return structs.replace(moved, ticket=intervals.releveled(kept.ticket, old, new))
 
     def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
         if published:
             return structs.replace(published, category=kept.category, x=kept.x)
-        regions = self.calibrator._regions_in(kept.ticket)
+        regions = kept.levels if kept.extras else self.calibrator._regions_in(kept.ticket)
         return structs.replace(kept, levels=regions, warming_up=any(r.unbounded for r in regions), ticket=b"")
 
     def observe_served(
-        self, served: Prediction[Any], features: Features | None, y: float
+        self, served: Prediction[Any], features: Features | None, y: float, chance: float | None
     ) -> tuple[float, Any, bytes]:
         if self.model is not None and features is not None:
             self.model.learn(features, y, structs.replace(served, memo=b""))
         return (
             y,
             served.category,
-            served_row(served, self.calibrator.epsilons, y, abs(y - served.point), y - served.point),
+            served_row(
+                served,
+                self.calibrator.epsilons,
+                y,
+                abs(y - served.point),
+                y - served.point,
+                self.calibrator._weigh(chance, served.seq),
+            ),
         )
 
     def load(self, parts: dict[str, Any], secret: bytes | None) -> None:
         super().load(parts, secret)
-        self.groups = Groups(self.calibrator)
+        self.groups = None if self.groups is None else Groups(self.calibrator)

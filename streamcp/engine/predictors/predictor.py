@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from streamcp.conformal import Prediction
+from streamcp.conformal.fitting.options import Given
 from streamcp.conformal.levels import Levels
 from streamcp.engine.events import PredictionEvent
 from streamcp.engine.predictors.anomalies import Flagger
@@ -27,8 +28,13 @@ class Predictor(Protocol):
     groups: Groups | None
     """The calibration, if the tape's loop is to make its regions and events. `predict` then gives only the point."""
 
-    def predict(self, features: Features, supplied: Any, category: str | None, seq: int) -> Prediction[Any]:
-        """Changes nothing. `supplied` is what a model served elsewhere put in the record."""
+    def predict(
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given | None
+    ) -> Prediction[Any]:
+        """Changes nothing. `supplied` is what a model served elsewhere put in the record.
+
+        `given` is the rest of what it says, if the settings fit regions to a decision.
+        """
 
     def event(
         self, prediction: Prediction[Any], id: str, key: str | None, time: datetime | None
@@ -38,7 +44,9 @@ class Predictor(Protocol):
     def takes_na(self, prediction: Prediction[Any]) -> bool | None:
         """Whether the label NA is a class. None until there is another class to tell by."""
 
-    def observe(self, prediction: Prediction[Any], features: Features, y: Any) -> Scored:
+    def observe(
+        self, prediction: Prediction[Any], features: Features, y: Any, chance: float | None
+    ) -> Scored:
         """Score what was issued, however long ago, and learn from its label."""
 
     def retune(self, settings: Settings) -> None:
@@ -53,7 +61,9 @@ class Predictor(Protocol):
     def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:
         """For `observe_served`: with its own regions, or else with those that were published in its place."""
 
-    def observe_served(self, served: Prediction[Any], features: Features | None, y: Any) -> Scored:
+    def observe_served(
+        self, served: Prediction[Any], features: Features | None, y: Any, chance: float | None
+    ) -> Scored:
         """Score regions that this calibration did not make. Only the model learns, and only if it has features."""
 
     def parts(self, secret: bytes | None) -> dict[str, Any]:

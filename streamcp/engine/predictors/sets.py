@@ -1,15 +1,17 @@
 """One key's sets of classes, around probabilities."""
 
+import struct
 from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from streamcp.conformal import ClassificationCalibrator, LabelSet, Prediction, checks, sets
 from streamcp.conformal.classes import UnknownClass, plain_match, side_of
+from streamcp.conformal.fitting.options import Given
 from streamcp.conformal.levels import Levels, with_levels
-from streamcp.conformal.score_row import row_width
+from streamcp.conformal.score_row import CHANCE, row_width
 from streamcp.engine.events import SetEvent, set_event
 from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, loss_of, served_row
 from streamcp.errors import Unusable
@@ -37,15 +39,16 @@ class SetPredictor(Calibrated):
     calibrator: ClassificationCalibrator
 
     def __init__(self, settings: Settings, seed: int) -> None:
-        conformal = settings.conformal
+        conformal, self.two_classes = settings.conformal, TwoClasses(settings)
+        by_side = {self.two_classes.is_positive(name): rate for name, rate in conformal.class_epsilon.items()}
         self.calibrator = ClassificationCalibrator(
             score=conformal.score,
             mondrian="label" if conformal.mondrian == "label" else None,
             allow_empty=conformal.allow_empty,
+            class_epsilon={**conformal.class_epsilon, **by_side},
             **calibrator_options(settings, seed),
         )
         self.groups: Any = None
-        self.two_classes = TwoClasses(settings)
         super().__init__(settings)
 
     def retune(self, settings: Settings) -> None:
@@ -53,11 +56,12 @@ class SetPredictor(Calibrated):
         self._threshold, self._most_classes = settings.costs.threshold, settings.limits.classes
 
     def predict(
-        self, features: Features, supplied: Any, category: str | None, seq: int
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given | None
     ) -> Prediction[LabelSet]:
+        groups = given.groups if given else ()
         if self.model is not None:
             probabilities, memo = self.model.predict(features, seq)
-            return self.calibrator._issue(probabilities, category, seq, None, memo)
+            return self.calibrator._issue(probabilities, category, seq, None, memo, groups)
         if type(supplied) is float:
             supplied = {False: 1.0 - supplied, True: supplied}
         self._require_same_form(next(iter(supplied)))
@@ -65,15 +69,23 @@ class SetPredictor(Calibrated):
             checks.total(sum(supplied.values()))
         except ValueError as error:
             raise Unusable("not_a_probability", str(error)) from None
-        return self.calibrator._issue(supplied, category, seq, None)
+        return self.calibrator._issue(supplied, category, seq, None, b"", groups)
 
     def rehearse(
-        self, features: Features, category: str | None, seq: int, time: datetime | None
+        self, features: Features, issued: Prediction[LabelSet], time: datetime | None
     ) -> Prediction[LabelSet]:
-        return self.predict(features, None, category, seq)
+        return self.predict(
+            features,
+            None,
+            issued.category,
+            issued.seq,
+            Given(groups=issued.extras.groups) if issued.extras else None,
+        )
 
-    def review(self, rehearsal: Prediction[LabelSet], features: Features, y: str) -> float:
-        return loss_of(rehearsal, y, self.observe(rehearsal, features, y)[2])
+    def review(
+        self, rehearsal: Prediction[LabelSet], features: Features, y: str, chance: float | None
+    ) -> float:
+        return loss_of(rehearsal, y, self.observe(rehearsal, features, y, chance)[2])
 
     def hand_down(self, fresh: Any) -> bool:
         fresh.two_classes = self.two_classes  # the names of the sides outlive a model
@@ -87,7 +99,7 @@ class SetPredictor(Calibrated):
         return takes_na(self.calibrator._classes)
 
     def observe(
-        self, prediction: Prediction[LabelSet], features: Features, label: str
+        self, prediction: Prediction[LabelSet], features: Features, label: str, chance: float | None
     ) -> tuple[str, Any, Any]:
         names, calibrator, has_sides = self.two_classes, self.calibrator, type(prediction.point) is bool
         y: Any = names.side(label) if has_sides else label
@@ -97,7 +109,15 @@ class SetPredictor(Calibrated):
             y = self._matched(prediction, label)
         if self.model is not None:
             self.model.learn(features, y, prediction)
-        calibrator._score(prediction, y, row := bytearray(8 * row_width(len(calibrator.epsilons))))
+        row, weight = (
+            bytearray(8 * row_width(len(calibrator.epsilons))),
+            calibrator._weigh(chance, prediction.seq),
+        )
+        calibrator._score(prediction, y, row, weight)
+        if chance or calibrator._class_epsilon:
+            struct.pack_into(
+                "3d", row, 8 * CHANCE, chance or 0.0, not weight.is_sampled, calibrator._promised(y) or 0.0
+            )
         category = calibrator._category_of(prediction, y)
         if has_sides:
             names.learn(label, y)
@@ -122,15 +142,17 @@ class SetPredictor(Calibrated):
         return structs.replace(kept, levels=regions, warming_up=(published or kept).warming_up, ticket=b"")
 
     def observe_served(
-        self, served: Prediction[Any], features: Features | None, label: str
+        self, served: Prediction[Any], features: Features | None, label: str, chance: float | None
     ) -> tuple[str, Any, bytes]:
         has_sides, y = type(served.point) is bool, label
         if has_sides or self.model is None:
             y = self.two_classes.side(label) if has_sides else plain_match(label, served.classes) or label  # type: ignore[assignment]
         if self.model is not None and features is not None:
             self.model.learn(features, y, structs.replace(served, memo=b""))
-        chance = dict(zip(served.classes, served.class_probabilities, strict=False)).get(y, 0.0)
-        row = served_row(served, self.calibrator.epsilons, y, 1.0 - chance, None)
+        own = dict(zip(served.classes, served.class_probabilities, strict=False)).get(y, 0.0)
+        row = served_row(
+            served, self.calibrator.epsilons, y, 1.0 - own, None, self.calibrator._weigh(chance, served.seq)
+        )
         if has_sides:
             self.two_classes.learn(label, bool(y))
         return self.two_classes.name(bool(y)) if has_sides else y, served.category, row
@@ -162,6 +184,11 @@ class SetPredictor(Calibrated):
                     for r in event.regions
                 ]
             )
+        if extras := prediction.extras:
+            if extras.probabilities is not None:
+                event.probabilities = dict(zip(event.p_values, extras.probabilities, strict=True))
+            event.automated = UNSET if extras.automated is None else extras.automated
+            event.borrowed = extras.borrowed if self.calibrator._fit.prior else UNSET
         if self._threshold is not None:
             event.decision = self.two_classes.decide(prediction, self._threshold)
         return event

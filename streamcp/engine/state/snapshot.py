@@ -21,7 +21,7 @@ from streamcp.settings.changes import require_fit
 VERSION = 2
 RIVER = metadata.version("river")
 MAGIC = b"streamcp-state\n"
-PICKLE, MODEL_CODE, RENEWAL = "pickle", "model_code", "renewal"
+PICKLE, MODEL_CODE, RENEWAL, FITTING = "pickle", "model_code", "renewal", "fitting"
 Reset = Literal["key", "model", "monitors"]
 Parts = dict[str, bytes]
 RESET_MODEL = "`streamcp state reset CONFIG --model` starts the models and their calibration afresh"

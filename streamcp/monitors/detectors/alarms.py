@@ -19,6 +19,7 @@ PAGE_DISCOUNT = 0.5
 # Of τ − 1, for the other kinds. The estimate takes the worst scale, and in full it would hide errors that have doubled
 # for good. The price is a warning or so in 10,000 outcomes.
 WARNING_SHARE = 0.4
+BIAS_SHARE = 0.7  # a run of errors on one side is just what correlated errors give
 DWARFS = 10.0  # times the larger errors before
 ALMOST_ALL = 0.995
 
@@ -68,7 +69,11 @@ def survives_dependence(detector: Any, past: Past, ranking: Array) -> bool:
         ),
         default=1.0,
     )
-    needed = needed - PAGE_DISCOUNT if kind == UNDER else 1 + (needed - 1) * WARNING_SHARE
+    needed = (
+        needed - PAGE_DISCOUNT
+        if kind == UNDER
+        else 1 + (needed - 1) * (BIAS_SHARE if kind == BIAS else WARNING_SHARE)
+    )
     bets = slice(None) if gross < 0 else slice(gross, None) if is_gross(detector) else slice(gross)
     return not dependence.allow_for(needed, detector["capital"][bets], detector["dependence"][bets])
 

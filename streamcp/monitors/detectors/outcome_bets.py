@@ -30,6 +30,7 @@ from streamcp.conformal.compiled import (
     NO_ROOM,
     Array,
     Direct,
+    floats_in,
     inlined,
     kernel,
     matrix,
@@ -71,6 +72,7 @@ STATE = np.dtype(
         ("usual", "f8"),
         ("usual_count", "i8"),
         ("delay", "f8"),
+        ("promised", "f8"),  # the error rate of a class that has its own
     ]
 )
 # One watched outcome. `missed` and `unfilled` have a bit for each level, and `judged` one for each coverage kind,
@@ -186,6 +188,8 @@ def take(block: int, tuning: Array, row: Array) -> int:
     The coverage detectors allow ε to be off by the tolerance, and by slack_for(delay)·√(ε(1 − ε)) more if they
     follow the delay.
     """
+    if row[score_row.SKIPPED]:
+        return QUIET
     offered, stride = vector(block, OFFERED, np.int64), int(tuning[STRIDE])
     offered[0] += 1
     if stride > 1 and (offered[0] - 1) % stride:
@@ -204,7 +208,7 @@ def take(block: int, tuning: Array, row: Array) -> int:
     event.seq, event.judged = int(row[score_row.SEQ]), tells_of_misses << UNDER | is_warm << OVER
     is_gross = state.usual_count >= FEWEST_USUAL and error > GROSS_ERROR * state.usual
     event.judged |= GROSS * is_gross
-    state.delay = row[score_row.DELAY]
+    state.delay, state.promised = row[score_row.DELAY], row[score_row.PROMISED]
     if tells_of_misses and not detectors[0].open:
         state.usual_count = min(state.usual_count + 1, USUAL_MEMORY)
         counted = GROSS_ERROR * state.usual if is_gross and state.usual > 0 else error
@@ -229,7 +233,7 @@ def take(block: int, tuning: Array, row: Array) -> int:
         if seen < 0:
             continue
         if kind <= OVER:
-            epsilon = tuning[EPSILONS + detector.level]
+            epsilon = state.promised or tuning[EPSILONS + detector.level]
             margin = tuning[TOLERANCE] + slack * math.sqrt(epsilon * (1 - epsilon))
             rate = min(epsilon + margin, 1.0) if kind == UNDER else max(epsilon - margin, 0.0)
         first, last = 0, BET_COUNTS[kind] if kind != OVER or rate > 0 else 0
@@ -264,7 +268,7 @@ def take(block: int, tuning: Array, row: Array) -> int:
 @kernel
 def update(block: int, tuning: bytes, heads: bytes, start: int) -> tuple[int, int]:
     """Take the heads of score rows until one brings `NEWS` or finds `NO_ROOM`. Returns that, and where to go on."""
-    own_tuning, values = np.frombuffer(tuning, np.float64), np.frombuffer(heads, np.float64)
+    own_tuning, values = np.frombuffer(tuning, np.float64), floats_in(heads)
     count = len(values) // score_row.HEAD
     for at in range(start, count):
         if not has_room(block):

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from streamcp.conformal.compiled import Array, Block, grown, pack, unpack
 from streamcp.conformal.levels import Levels, kept, moved_bits
@@ -37,7 +38,8 @@ _DTYPES = (outcome_bets.STATE, DETECTOR, ANCHOR, NO_COUNTS.dtype, outcome_bets.E
 
 
 class OutcomeDetectors:
-    __slots__ = ("block", "category", "open")
+    __slots__ = ("block", "category", "is_muted", "open")
+    is_muted: bool  # only a group's can be
 
     def __init__(self, category: Any, levels: int, signed: bool, seed: int) -> None:
         self.category = category
@@ -95,7 +97,7 @@ class OutcomeDetectors:
         """Make these the open ones, whatever the detectors have made of the outcomes."""
         detectors, self.open = self.detectors, {}
         for index, (kind, level) in enumerate(detectors[["kind", "level"]].tolist()):
-            own = (KINDS[kind], epsilons[level] if kind <= OVER else None)
+            own = (KINDS[kind], self._promised(epsilons, level) if kind <= OVER else None)
             if fitting := [alert for alert in opened if (alert.kind, alert.epsilon) == own]:
                 self.open[index] = fitting[-1]
                 if kind == UNDER and not detectors["open"][index]:
@@ -121,6 +123,9 @@ class OutcomeDetectors:
                 self.open[index] = alerts.worsened(opened, alert) if opened else alert
                 news.append(self.open[index])
         return news
+
+    def _promised(self, epsilons: Levels, level: int) -> float:
+        return float(self.states["promised"][0]) or epsilons[level]
 
     def _open_of(self, kind: int | None) -> list[int]:
         return [index for index in self.open if self.detectors["kind"][index] == kind]
@@ -169,7 +174,7 @@ class OutcomeDetectors:
         seq, since = int(events["seq"][-1]), int(events["seq"][0])
         epsilon = rate = None
         if number <= OVER:
-            epsilon, rate = epsilons[level], _miss_rate(events, number, level)
+            epsilon, rate = self._promised(epsilons, level), _miss_rate(events, number, level)
             facts = {"promised": alerts.percent(epsilon), "rate": alerts.percent(rate or 0.0)}
         else:
             facts = {"direction": "higher" if detector["best_bet"] % 2 == 0 else "lower"}
@@ -202,6 +207,21 @@ class OutcomeDetectors:
             *(unpack(*pair) for pair in zip(arrays, _DTYPES, strict=True)), np.array([offered])
         )
         return watch
+
+
+class GroupDetectors(OutcomeDetectors):
+    """Those of one of several overlapping groups. Only too many misses are news."""
+
+    __slots__ = ()
+
+    def _stands(self, detector: Any) -> bool:
+        if detector["kind"] == UNDER and not self.is_muted:
+            return super()._stands(detector)
+        incidents.rearm(detector, self.count)
+        return False
+
+    def _firing(self, detector: Any, epsilons: tuple[float, ...], learning_until: int) -> Alert:
+        return structs.replace(super()._firing(detector, epsilons, learning_until), subgroup=self.category)
 
 
 def _miss_rate(events: Array, kind: int, level: int) -> float | None:

@@ -1,0 +1,67 @@
+"""A predictive distribution: the latest errors, each in the units of its own interval, laid around the new one.
+
+Quantiles and chances are read from one sorted window, so quantiles never cross and the two agree. With window
+calibration this is a split conformal predictive system (Vovk and others, 2018).
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streamcp.conformal.compiled import Block, Direct, grown, kernel, matrix, pack, unpack
+from streamcp.conformal.window import SORTED, add_score, capacity_for
+
+FEWEST = 9  # errors, before any chance is given
+
+
+@Direct
+@kernel
+def _read(block: int, seen: int, shares: int, asked: bytearray) -> None:
+    """Replace so many shares by their quantiles, and the cuts after them by their chances, or else by NaN."""
+    window, values = matrix(block, 0, np.float64), np.frombuffer(asked, np.float64)
+    kept = min(seen, window.shape[1])
+    scores = window[SORTED, :kept]
+    for at in range(len(values)):
+        if at < shares:
+            place = values[at] * (kept + 1) - 1
+            values[at] = math.nan
+            if -1e-9 <= place <= kept - 1 + 1e-9:
+                below = int(place)
+                low, high = scores[below], scores[min(below + 1, kept - 1)]
+                values[at] = min(low + max(place - below, 0.0) * (high - low), high)
+        elif math.isinf(values[at]):
+            values[at] = values[at] < 0
+        else:
+            above = kept - np.searchsorted(scores, values[at], side="right")
+            values[at] = (above + 0.5) / (kept + 1) if kept >= FEWEST else math.nan
+
+
+@Direct
+@kernel
+def _add(block: int, seen: int, score: float) -> None:
+    add_score(matrix(block, 0, np.float64), seen, score)
+
+
+class Distribution:
+    __slots__ = ("_block", "_room", "_seen")
+
+    def __init__(self, seen: int = 0, window: list[Any] | None = None) -> None:
+        self._seen, self._block = seen, Block(unpack(window, "f8") if window else np.zeros((2, 0)))
+        self._room = self._block[0].shape[1]
+
+    def read(self, shares: Sequence[float], cuts: Sequence[float]) -> list[float]:
+        asked = bytearray(np.array([*shares, *cuts]).data)
+        _read.call(self._block.handle, self._seen, len(shares), asked)
+        return memoryview(asked).cast("d").tolist()  # type: ignore[return-value]
+
+    def add(self, score: float, most: int) -> None:
+        if self._seen >= self._room < most:
+            self._room = capacity_for(self._seen + 1, most)
+            self._block.fill(grown(self._block[0], 2, self._room))
+        _add.call(self._block.handle, self._seen, score)
+        self._seen += 1
+
+    def state(self) -> list[Any]:
+        return [self._seen, pack(self._block[0])]
