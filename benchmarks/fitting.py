@@ -21,6 +21,7 @@ from river import datasets
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.isotonic import IsotonicRegression
 
+from benchmarks.region_peers import class_probabilities
 from benchmarks.regions import EPSILON, judge, verdict
 from benchmarks.streams import FOLDER, HELD_OUT, PRICE_MOVES, STREAMS, require_files
 from streamcp import ClassificationCalibrator, RegressionCalibrator, cli
@@ -32,6 +33,13 @@ TRAINED, CALIBRATED = (
 )  # the share of a stream that trains its model, and the events that then calibrate
 SHARES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 AUDIT = 0.05
+TARGETS = {
+    "elec2, learning online": 0.05,
+    "elec2": 0.1,
+    "Beijing smog": 0.05,
+    "USPS": 0.03,
+    "white wine": 0.1,
+}
 WEATHER = {"hot": lambda row: float(row["temp"]) > 0.7, "rain": lambda row: row["weathersit"] > "2"}
 GROUPS = {
     "bike": WEATHER
@@ -237,7 +245,7 @@ def classified():
         start = int(TRAINED * len(labels))
         model = HistGradientBoostingClassifier(max_iter=50, random_state=0).fit(table[:start], labels[:start])
         found[name] = model.predict_proba(table[start:]), labels[start:]
-    return found
+    return found | {"elec2, learning online": class_probabilities(0)}
 
 
 def isotonic(table, labels, delay):
@@ -299,9 +307,7 @@ def reviews(draws=5):
     """Each cell is a mean over draws of the audit. A draw meets the target if all three of its rates do."""
     rates = ("True error rate", "Stated", "Automated", "Their error rate")
     yield heading("Stream", "Target", "Late by", *rates, "Draws met", "Unweighted: true, stated")
-    for (name, target), delay in product(
-        (("elec2", 0.1), ("Beijing smog", 0.05), ("white wine", 0.1)), DELAYS
-    ):
+    for (name, target), delay in product(TARGETS.items(), DELAYS):
         runs = np.array([review_queue(*classified()[name], delay, target, seed) for seed in range(draws)])
         true, stated, _, wrong = runs.T
         met = (

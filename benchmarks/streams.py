@@ -41,7 +41,7 @@ class Stream:
         path = FOLDER / self.file
         with gzip.open(path, "rt") if path.suffix == ".gz" else path.open() as lines:
             table = csv.DictReader(lines, delimiter=self.delimiter)
-            rows = [row for row in table if row[self.target] not in ("", "NA", "-200")]
+            rows = [row for row in table if row[self.target] not in ("", "NA", "-200", "-200,0")]
         if field := self.order_by:
             rows.sort(key=lambda row: row[field])
         return rows

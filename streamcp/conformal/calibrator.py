@@ -33,11 +33,11 @@ class Calibrator:
         self._fitting: Any = None  # made when it first has something to learn
         self._chances: Chances | None = None
 
-    def _weigh(self, chance: float | None, seq: int) -> Weight:
+    def _weigh(self, chance: float | None) -> Weight:
         if chance is None and self._chances is None:
             return WHOLE
         self._chances = self._chances or Chances()
-        return self._chances.take(chance, self.seed, seq)
+        return self._chances.take(chance, self.seed, self.calibration == "adaptive")
 
     def _refit(self, fit: Fit) -> None:
         if fit.prior and fit.prior.score != self._score_name:

@@ -208,11 +208,11 @@ class ClassificationCalibrator(Calibrator):
             error,
             prediction.seq,
             weight.share,
-            weight.is_sampled,
+            weight.copies,
             row,
         )
         if found[0] == NO_ROOM:
-            self._group_with_room(prediction.category, 1)
+            self._group_with_room(prediction.category, max(weight.copies, 1))
             return self._score(prediction, y, row, weight)
         self.labels_seen += 1
         if extras := prediction.extras:
@@ -254,7 +254,7 @@ class ClassificationCalibrator(Calibrator):
         return y if prediction.category is None else f"{prediction.category}/{y}"
 
     def _settle(self, prediction: Prediction[LabelSet], y: Any, chance: float | None = None) -> Outcome:
-        weight = self._weigh(chance, prediction.seq)
+        weight = self._weigh(chance)
         missed, rescued, rank, score, cold, delay = self._score(prediction, y, NO_ROW, weight)
         classes = prediction.classes
         return Outcome(

@@ -14,7 +14,7 @@ new error and those n are exchangeable, it is as likely to take any rank among t
 with probability at most ε. Without a window, `adaptive.py` gives the bounds. Either way, each interval is
 then widened to hold those of larger ε, which can only remove misses.
 
-`fitting/` may stretch an interval, and reshape it before it is issued. It then says which levels missed, and how
+`fitting/` may reshape an interval before it is issued. It then says which levels missed, and how
 much the label counts.
 
 Settling updates the delay, notes the levels that missed, and then teaches `adaptive.py` or adds the error to
@@ -97,23 +97,22 @@ def _issue(
     cycles: Array,
     point: float,
     time: float,
-    stretch: float,
     ticket: Array,
 ) -> bool:
     settled, count = states[0].settled, len(levels)
     ticket[0] = settled
     bounds = ticket[1 : 1 + 2 * count]
     if window.shape[1] == 0:
-        season, shift = _season(ticket, count), 0.0
+        season, shift, stretch = _season(ticket, count), 0.0, 1.0
         if len(season):
             cycle.issue(cycles, time, season)
-            shift, stretch = season[cycle.SHIFT], stretch * math.exp(season[cycle.LOG_STRETCH])
+            shift, stretch = season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
         adaptive.issue(states, levels, settled, point, shift, stretch, bounds, ticket[1 + 2 * count :])
     else:
         kept = min(settled, window.shape[1])
         for index in range(count):
             rank = allowed_misses(levels[index].epsilon, kept + 1)
-            radius = stretch * window[SORTED, kept - rank] if rank else math.inf
+            radius = window[SORTED, kept - rank] if rank else math.inf
             bounds[2 * index], bounds[2 * index + 1] = point - radius, point + radius
     warming_up = False
     for outer in range(count):
@@ -144,26 +143,25 @@ def _settle(
     point: float,
     y: float,
     seq: int,
-    stretch: float,
     mask: int,
     share: float,
-    is_sampled: bool,
+    is_kept: bool,
 ) -> float:
-    """Return the p-value. A label that is not sampled moves only θ."""
+    """Return the p-value. A label that is not kept moves only θ."""
     state, count, error = states[0], len(levels), y - point
-    if is_sampled:
+    if is_kept:
         state.settled += 1
         late = max(0, state.settled - 1 - int(ticket[0]))
         state.delay, state.prompt_run = track_delay(state.delay, state.prompt_run, late, state.settled)
     for index in range(count if window.shape[1] == 0 else 0):
         if ticket[2 + 2 * index] < math.inf:
             adaptive.learn_rate(levels, index, mask >> index & 1 > 0, state.delay, share)
-    if not is_sampled:
+    if not is_kept:
         return math.nan
-    shape, season, left = ticket[1 + 2 * count :], _season(ticket, count), error
+    shape, season, left, stretch = ticket[1 + 2 * count :], _season(ticket, count), error, 1.0
     is_timed = _is_timed(season)
     if is_timed:
-        left, stretch = error - season[cycle.SHIFT], stretch * math.exp(season[cycle.LOG_STRETCH])
+        left, stretch = error - season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
     if window.shape[1] == 0:
         offset = adaptive.offset(states)
         adaptive.learn_offset(states, state.settled, left, state.delay)
@@ -177,13 +175,11 @@ def _settle(
         if is_timed and state.settled > cycle.FIRST_LABELS and scale > 0:
             surprise, unit = left - scale * shape[adaptive.FORECAST], scale * stretch
             cycle.learn_weights(cycles, season, surprise / unit, unit, state.fast / state.slow, state.delay)
-            # The tables are to learn only what a served spread has left.
-            own = surprise * (math.exp(season[cycle.LOG_STRETCH]) / stretch)
-            cycle.learn_tables(cycles, season, error, own, max(state.fast, state.slow))
+            cycle.learn_tables(cycles, season, error, surprise, max(state.fast, state.slow))
         adaptive.learn_scale(states, shape, state.settled, point, left, stretch, error == 0, state.delay)
         return math.nan
     tie_share = uniform(state.seed, seq, DRAW_TIE) if state.smoothed else 1.0
-    score = (state.side * error if state.side else abs(error)) / stretch
+    score = state.side * error if state.side else abs(error)
     rank = p_value(window, state.settled - 1, score, tie_share)
     add_score(window, state.settled - 1, score)
     return rank
@@ -214,10 +210,10 @@ def _write_levels(row: Array, ticket: Array, count: int, y: float, mask: int) ->
 
 
 @kernel
-def issue_into(group: int, point: float, time: float, stretch: float, ticket: Array) -> bool:
+def issue_into(group: int, point: float, time: float, ticket: Array) -> bool:
     """Fill the ticket, and return whether any level is still warming up."""
     states, levels, window, cycles = _arrays(group)
-    return _issue(states, levels, window, cycles, point, time, stretch, ticket)
+    return _issue(states, levels, window, cycles, point, time, ticket)
 
 
 @kernel
@@ -235,14 +231,13 @@ def _settle_in(
     point: float,
     y: float,
     seq: int,
-    stretch: float,
     mask: int,
     share: float,
-    sampled: float,
+    copies: float,
 ) -> tuple[float, float]:
     """Return the p-value, and the delay being seen."""
     states, levels, window, cycles = _arrays(group)
-    rank = _settle(states, levels, window, cycles, ticket, point, y, seq, stretch, mask, share, sampled > 0)
+    rank = _settle(states, levels, window, cycles, ticket, point, y, seq, mask, share, copies > 0)
     return rank, states[0].delay
 
 
@@ -251,7 +246,7 @@ def settle_into(group: int, ticket: Array, point: float, y: float, seq: int, row
     """Fill the score row. There must be room."""
     count = len(vector(group, LEVELS, adaptive.LEVEL))
     mask = _missed(ticket, count, y)
-    rank, delay = _settle_in(group, ticket, point, y, seq, 1.0, mask, 1.0, 1.0)
+    rank, delay = _settle_in(group, ticket, point, y, seq, mask, 1.0, 1.0)
     row[score_row.SEQ], row[score_row.LABEL], row[score_row.P_VALUE] = seq, y, rank
     row[score_row.ERROR] = row[score_row.SCORE] = abs(y - point)
     row[score_row.RESIDUAL], row[score_row.DELAY] = y - point, delay
@@ -262,23 +257,21 @@ def settle_into(group: int, ticket: Array, point: float, y: float, seq: int, row
 @Direct
 @kernel
 def issue(group: int, point: float, time: float, ticket: bytearray) -> bool:
-    return issue_into(group, point, time, 1.0, np.frombuffer(ticket, np.float64))
+    return issue_into(group, point, time, np.frombuffer(ticket, np.float64))
 
 
 @Direct
 @kernel
-def issue_stretched(
-    group: int, point: float, time: float, stretch: float, ticket: bytearray
-) -> tuple[float, float]:
+def issue_expecting(group: int, point: float, time: float, ticket: bytearray) -> tuple[float, float]:
     """Return where the label is expected, and the scale of its error."""
     values = np.frombuffer(ticket, np.float64)
-    issue_into(group, point, time, stretch, values)
+    issue_into(group, point, time, values)
     states, levels, window, _ = _arrays(group)
     if window.shape[1]:
-        return point, stretch
-    shape, season = values[1 + 2 * len(levels) :], _season(values, len(levels))
+        return point, 1.0
+    shape, season, stretch = values[1 + 2 * len(levels) :], _season(values, len(levels)), 1.0
     if len(season):
-        point, stretch = point + season[cycle.SHIFT], stretch * math.exp(season[cycle.LOG_STRETCH])
+        point, stretch = point + season[cycle.SHIFT], math.exp(season[cycle.LOG_STRETCH])
     expected, width = adaptive.expectation(states, levels, shape)
     return point + expected, stretch * width
 
@@ -293,7 +286,7 @@ def settle(
     if not has_room(group, most_kept, values):
         return NO_ROOM, 0.0, 0.0
     mask = _missed(values, len(vector(group, LEVELS, adaptive.LEVEL)), y)
-    rank, delay = _settle_in(group, values, point, y, seq, 1.0, mask, 1.0, 1.0)
+    rank, delay = _settle_in(group, values, point, y, seq, mask, 1.0, 1.0)
     return mask, rank, delay
 
 
@@ -305,13 +298,12 @@ def settle_judged(
     point: float,
     y: float,
     seq: int,
-    stretch: float,
     mask: int,
     share: float,
-    sampled: float,
+    copies: float,
 ) -> tuple[float, float]:
     """For an interval that was reshaped. There must be room."""
-    return _settle_in(group, floats_in(ticket), point, y, seq, stretch, mask, share, sampled)
+    return _settle_in(group, floats_in(ticket), point, y, seq, mask, share, copies)
 
 
 @kernel
@@ -328,7 +320,7 @@ def run(
     for step in range(events + delay):
         if step < events:
             ticket = tickets[step % len(tickets)]
-            warming_up[step] = _issue(states, levels, window, cycles, points[step], times[step], 1.0, ticket)
+            warming_up[step] = _issue(states, levels, window, cycles, points[step], times[step], ticket)
             for column in range(2 * count):
                 bounds[step, column] = ticket[1 + column]
         if step >= delay:
@@ -344,7 +336,6 @@ def run(
                 points[due],
                 labels[due],
                 first_seq + due,
-                1.0,
                 mask,
                 1.0,
                 True,

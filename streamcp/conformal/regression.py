@@ -14,13 +14,12 @@ from streamcp.conformal.calibrator import Calibration, Calibrator
 from streamcp.conformal.checks import LARGEST
 from streamcp.conformal.compiled import NO_ROOM, Block, grown, pack, unpack
 from streamcp.conformal.fitting.chances import checked_chance
-from streamcp.conformal.fitting.of_numbers import NumberFitting
+from streamcp.conformal.fitting.of_numbers import NumberFitting, Terms
 from streamcp.conformal.fitting.one_by_one import run_one_by_one
 from streamcp.conformal.fitting.options import PLAIN, Given, PriorSource, checked_fit
-from streamcp.conformal.fitting.spread import centre_and_spread
 from streamcp.conformal.fitting.support import SIGNS, Side
 from streamcp.conformal.levels import Levels, kept
-from streamcp.conformal.prediction import NO_EXTRAS, Batch, Extras, Frame, Outcome, Prediction, levels_in
+from streamcp.conformal.prediction import Batch, Outcome, Prediction, levels_in
 from streamcp.conformal.regions import Intervals
 from streamcp.conformal.window import capacity_for
 
@@ -255,92 +254,30 @@ class RegressionCalibrator(Calibrator):
     def _issue_fitted(
         self, point: float | None, category: Any, seq: int | None, x: dict[Any, Any] | None, given: Given
     ) -> Prediction[Intervals]:
-        if point is None and given.lower is None and given.upper is None:
+        if point is not None:
+            point = checks.number("the prediction", point)
+        elif given.lower is given.upper is None:
             raise ValueError("give a prediction, or the model's lower and upper quantiles")
-        fit, fitting, category = self._fit, self._fitting or _UNFITTED, checks.category(category)
-        centre, spread, repairs = centre_and_spread(
-            0.0 if point is None else checks.number("the prediction", point), given
-        )
-        point, stretch = (
-            centre if point is None else float(point),
-            fitting.spread.stretch(spread, self.calibration == "adaptive"),
-        )
-        group, written = (
-            self._groups.get(category) or self._new_group(),
-            bytearray(self._ticket_bytes[given.time is not None]),
-        )
-        frame = Frame(
-            centre,
-            spread,
-            stretch,
-            *intervals.issue_stretched.call(group.handle, centre, checks.time(given.time), stretch, written),
-        )
-        settled, *ends = struct.unpack_from(f"{1 + 2 * len(self.epsilons)}d", written)
-        loan = fitting.loan(fit, point, category, settled, self.epsilons)
-        regions, is_borrowed = fitting.regions(
-            fit, self._side, self.epsilons, ends, given.groups, loan, settled
-        )
-        quantiles, exceeds = fitting.distribution(fit, frame, category, loan)
-        extras = Extras(given.groups, is_borrowed, frame, quantiles, exceeds, repairs)
+        category = checks.category(category)
+        group = self._groups.get(category) or self._new_group()
+        ticket = bytearray(self._ticket_bytes[given.time is not None])
+        fitting: NumberFitting = self._fitting or _UNFITTED
+        regions, extras, point = fitting.issue(self._terms, group, ticket, point, category, given)
         warming_up = any(region.unbounded for region in regions)
         seq = self.labels_seen if seq is None else seq
-        return Prediction(point, regions, warming_up, seq, category, bytes(written), x, extras=extras)
+        return Prediction(point, regions, warming_up, seq, category, bytes(ticket), x, extras=extras)
 
     def _settle_fitted(self, prediction: Prediction[Intervals], y: float, chance: float | None) -> Outcome:
-        fit, extras, point, category = (
-            self._fit,
-            prediction.extras or NO_EXTRAS,
-            prediction.point,
-            prediction.category,
-        )
-        fitting = self._fitting = self._fitting or NumberFitting()
-        weight, frame = (
-            self._weigh(chance, prediction.seq),
-            extras.frame or Frame(point, None, 1.0, point, 0.0),
-        )
-        # No region could hold a label outside the bounds, so the trackers go by the nearest that one could.
-        within = min(max(y, fit.bounds[0]), fit.bounds[1])
-        mask = sum([(within not in region) << at for at, region in enumerate(prediction.levels)])
-        group = self._group_with_room(
-            category, 1, has_times=len(prediction.ticket) > self._ticket_bytes[False]
-        )
-        rank, delay = intervals.settle_judged.call(
-            group.handle,
-            prediction.ticket,
-            frame.centre,
-            within,
-            prediction.seq,
-            frame.stretch,
-            mask,
-            weight.share,
-            weight.is_sampled,
-        )
-        if extras.groups:
-            warm = {
-                region.epsilon: within not in region for region in prediction.levels if not region.unbounded
-            }
-            fitting.groups.learn(extras.groups, warm, tuple(warm), weight.share, delay)
-        if weight.is_sampled:
-            fitting.learn(fit, prediction, extras, within, self.window, delay)
+        self._fitting, weight = self._fitting or NumberFitting(), self._weigh(chance)
+        has_time = len(prediction.ticket) > self._ticket_bytes[False]
+        group = self._group_with_room(prediction.category, 1, has_time)
         self.labels_seen += 1
-        missed = tuple([region.epsilon for region in prediction.levels if y not in region])
-        return Outcome(
-            *(
-                prediction.seq,
-                y,
-                abs(y - point),
-                rank if rank == rank else None,
-                missed,
-                prediction.warming_up,
-                category,
-                delay,
-            ),
-            residual=y - point,
-            prediction=prediction,
-            chance=chance,
-            skipped=not weight.is_sampled,
-            out_of_bounds=within != y,
-        )
+        outcome: Outcome = self._fitting.settle(self._terms, group, prediction, y, weight)
+        return outcome
+
+    @property
+    def _terms(self) -> Terms:
+        return Terms(self._fit, self._side, self.epsilons, self.calibration == "adaptive", self.window)
 
     def _regions_in(self, ticket: bytes) -> tuple[Intervals, ...]:
         regions: tuple[Intervals, ...] = ()

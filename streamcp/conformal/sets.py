@@ -132,11 +132,11 @@ def _settle(
     entry: Array,
     seq: int,
     share: float,
-    is_sampled: bool,
+    copies: int,
 ) -> tuple[int, int, float]:
     option, seen = options[0], int(tracker[SETTLED])
-    if is_sampled:
-        tracker[SETTLED] += 1
+    if copies:
+        tracker[SETTLED] += copies
         late = max(0, seen - int(entry[SETTLED_AT_ISSUE]))
         tracker[DELAY], tracker[PROMPT_RUN] = track_delay(
             tracker[DELAY], int(tracker[PROMPT_RUN]), late, seen + 1
@@ -148,8 +148,8 @@ def _settle(
             tracker[THETAS + index] = track_error_rate(theta, missed, epsilons[index], tracker[DELAY], share)
     tie_share = uniform(option.seed, seq, DRAW_TIE) if option.smoothed else 1.0
     rank = p_value(window, seen, entry[SCORE], tie_share)
-    if is_sampled:
-        add_score(window, seen, entry[SCORE])
+    for copy in range(copies):
+        add_score(window, seen + copy, entry[SCORE])
     return ~issued & (1 << len(epsilons)) - 1, issued & ~chosen, rank
 
 
@@ -208,7 +208,7 @@ def settle(
     error: float,
     seq: int,
     share: float,
-    is_sampled: int,
+    copies: int,
     scored: bytearray,
 ) -> tuple[int, int, float, float, int, float]:
     """Fill the score row. Returns the levels missed and rescued, p-value, score, levels in warm-up, and delay."""
@@ -216,7 +216,7 @@ def settle(
     capacity, by_label = windows.shape[2], options[0].by_label
     own_row = label if by_label else 0
     if (by_label and classes > len(trackers)) or (
-        capacity < most_kept and trackers[:, SETTLED].max() >= capacity
+        capacity < most_kept and trackers[:, SETTLED].max() + copies > capacity
     ):
         return NO_ROOM, 0, 0.0, 0.0, 0, 0.0
     entries = np.frombuffer(ticket, np.float64).reshape(-1, TICKET_COLUMNS)
@@ -228,7 +228,7 @@ def settle(
         entries[at],
         seq,
         share,
-        is_sampled > 0,
+        copies,
     )
     row, cold, delay = np.frombuffer(scored, np.float64), int(entries[at, COLD]), trackers[own_row, DELAY]
     if len(row):
@@ -275,7 +275,7 @@ def run(
             due = step - delay
             row = rows[labels[due]]
             ranks[due] = _settle(
-                options, epsilons[row], trackers[row], windows[row], entries[due], first_seq + due, 1.0, True
+                options, epsilons[row], trackers[row], windows[row], entries[due], first_seq + due, 1.0, 1
             )[2]
             delays[due] = trackers[row, DELAY]
     return issued, entries, ranks, delays

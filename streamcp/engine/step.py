@@ -48,7 +48,7 @@ def _issue(words: Array, numbers: Array, progress: Array, stride: int, tickets: 
         end += 3 + 2 * count
     if words[at + GROUP]:
         intervals.issue_into(
-            words[at + GROUP], numbers[at + POINT], numbers[at + Y], 1.0, tickets[progress[ISSUED]]
+            words[at + GROUP], numbers[at + POINT], numbers[at + Y], tickets[progress[ISSUED]]
         )
     progress[WORD] = end
     progress[ISSUED] += 1

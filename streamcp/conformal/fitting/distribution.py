@@ -13,6 +13,11 @@ import numpy as np
 from streamcp.conformal.compiled import Block, Direct, grown, kernel, matrix, pack, unpack
 from streamcp.conformal.window import SORTED, add_score, capacity_for
 
+GROSS, BURST, RECENT = (
+    10.0,
+    6,
+    32,
+)  # mean errors; and more of those among the latest than a heavy tail would give
 FEWEST = 9  # errors, before any chance is given
 
 
@@ -45,16 +50,22 @@ def _add(block: int, seen: int, score: float) -> None:
 
 
 class Distribution:
-    __slots__ = ("_block", "_room", "_seen")
+    __slots__ = ("_block", "_gross", "_room", "_seen")
 
-    def __init__(self, seen: int = 0, window: list[Any] | None = None) -> None:
+    def __init__(self, seen: int = 0, gross: int = 0, window: list[Any] | None = None) -> None:
         self._seen, self._block = seen, Block(unpack(window, "f8") if window else np.zeros((2, 0)))
+        self._gross = gross  # a bit for each of the latest errors
         self._room = self._block[0].shape[1]
 
     def read(self, shares: Sequence[float], cuts: Sequence[float]) -> list[float]:
         asked = bytearray(np.array([*shares, *cuts]).data)
         _read.call(self._block.handle, self._seen, len(shares), asked)
         return memoryview(asked).cast("d").tolist()  # type: ignore[return-value]
+
+    def is_in_burst(self, score: float) -> bool:
+        """Also notes it. The scale soon takes in a run of gross errors, so here they would count twice."""
+        self._gross = (self._gross << 1 | (abs(score) > GROSS)) % 2**RECENT
+        return abs(score) > GROSS and self._gross.bit_count() > BURST
 
     def add(self, score: float, most: int) -> None:
         if self._seen >= self._room < most:
@@ -64,4 +75,4 @@ class Distribution:
         self._seen += 1
 
     def state(self) -> list[Any]:
-        return [self._seen, pack(self._block[0])]
+        return [self._seen, self._gross, pack(self._block[0])]

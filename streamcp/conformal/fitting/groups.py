@@ -12,14 +12,17 @@ from msgspec import Struct
 from streamcp.conformal.levels import Levels
 
 # A group's excess of misses is its θ over the step, so a young group needs a long one. Later it only adds jitter.
-FIRST_STEP, LAST_STEP, YOUNG = 0.05, 0.01, 1000
-STEP_DELAY = 50.0  # the delay that halves a step, since a group's events may all come together
+FIRST_STEP, LAST_STEP, YOUNG = 0.1, 0.005, 500
+STEP_DELAY = 100.0  # the delay that halves a step, since a group's events may all come together
+COMMON_MEMORY = 25  # labels
 FLOOR, CEILING = -3.0, 15.0  # of one θ: sixteen fields must not overflow
 
 
 class Groups(Struct, array_like=True):
     labels: dict[str, float] = {}
     thetas: dict[str, dict[float, float]] = {}
+    common: dict[float, float] = {}
+    """The recent excess of misses over all events."""
 
     def widenings(self, groups: Sequence[str], epsilons: Levels) -> list[float]:
         known = [self.thetas[group] for group in groups if group in self.thetas]
@@ -29,13 +32,18 @@ class Groups(Struct, array_like=True):
         self, groups: Sequence[str], missed: dict[float, bool], rates: Levels, share: float, delay: float
     ) -> None:
         """`missed` has the levels that are past their warm-up, and `rates` what each of them promised."""
-        for group in groups if missed else ():
+        if not (groups and missed):
+            return
+        steps = []
+        for group in groups:
             count = self.labels[group] = self.labels.get(group, 0.0) + share
-            step = (
-                share
-                * (LAST_STEP + (FIRST_STEP - LAST_STEP) * YOUNG / (YOUNG + count))
-                / (1 + delay / STEP_DELAY)
-            )
-            own = self.thetas.setdefault(group, {})
-            for (epsilon, is_miss), rate in zip(missed.items(), rates, strict=True):
-                own[epsilon] = min(max(own.get(epsilon, 0.0) + step * (is_miss - rate), FLOOR), CEILING)
+            step = LAST_STEP + (FIRST_STEP - LAST_STEP) * YOUNG / (YOUNG + count)
+            steps.append(share * step / (1 + delay / STEP_DELAY))
+        for (epsilon, is_miss), rate in zip(missed.items(), rates, strict=True):
+            # What all events share would be corrected once for each field, and with late labels that swings.
+            common = self.common.get(epsilon, 0.0)
+            excess = is_miss - rate - common * (1 - 1 / len(groups))
+            self.common[epsilon] = common + min(share / COMMON_MEMORY, 1.0) * (is_miss - rate - common)
+            for group, step in zip(groups, steps, strict=True):
+                own = self.thetas.setdefault(group, {})
+                own[epsilon] = min(max(own.get(epsilon, 0.0) + step * excess, FLOOR), CEILING)

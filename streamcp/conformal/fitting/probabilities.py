@@ -108,7 +108,7 @@ def _learn(
     step = share * slope / (whole[SLOPE_CURVATURE] + slope**2 + RIDGE + delay)
     whole[SLOPE] = min(max(whole[SLOPE] + step, 0.0), 10.0)
     for kind in range(FORECASTS):
-        whole[TRUST + kind] *= max(found[kind, label], 1e-100) ** (share / math.sqrt(1.0 + delay))
+        whole[TRUST + kind] *= max(found[kind, label], 1e-100) ** (share / (1.0 + delay) ** 0.25)
         total += whole[TRUST + kind]
     switch = SWITCH * share / (1.0 + delay)
     for kind in range(FORECASTS):

@@ -133,7 +133,7 @@ class IntervalPredictor(Calibrated):
                 y,
                 abs(y - served.point),
                 y - served.point,
-                self.calibrator._weigh(chance, served.seq),
+                self.calibrator._weigh(chance),
             ),
         )
 

@@ -111,7 +111,7 @@ class SetPredictor(Calibrated):
             self.model.learn(features, y, prediction)
         row, weight = (
             bytearray(8 * row_width(len(calibrator.epsilons))),
-            calibrator._weigh(chance, prediction.seq),
+            calibrator._weigh(chance),
         )
         calibrator._score(prediction, y, row, weight)
         if chance or calibrator._class_epsilon:
@@ -150,9 +150,7 @@ class SetPredictor(Calibrated):
         if self.model is not None and features is not None:
             self.model.learn(features, y, structs.replace(served, memo=b""))
         own = dict(zip(served.classes, served.class_probabilities, strict=False)).get(y, 0.0)
-        row = served_row(
-            served, self.calibrator.epsilons, y, 1.0 - own, None, self.calibrator._weigh(chance, served.seq)
-        )
+        row = served_row(served, self.calibrator.epsilons, y, 1.0 - own, None, self.calibrator._weigh(chance))
         if has_sides:
             self.two_classes.learn(label, bool(y))
         return self.two_classes.name(bool(y)) if has_sides else y, served.category, row
