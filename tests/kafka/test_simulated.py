@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from streamcp.conformal.fitting.borrowing import prior_of_errors
 from streamcp.engine.labels.quiet import LATEST
 from tests.kafka.waiting import EVENTS, SECTIONS, START, assert_none_lost, stream
 from tests.support.pipeline import Pipeline, by_key
@@ -94,6 +95,35 @@ def test_a_long_backlog_settles_as_it_is_read(simulate, monkeypatch):
     assert len(cluster.read("predictions")) < len(examples)
     cluster.run_until("outcomes", len(examples) - WITHIN_WAIT)
     assert_none_lost(cluster.events("outcomes"), labels)
+
+
+def test_fitting_and_a_prior_can_be_turned_on_and_off_under_pending_predictions(simulate, tmp_path):
+    rng, fields = Random(0), {"target": "y", "key": "shop", "prediction": "p"}
+    errors = [[(0.0, rng.gauss(0, 1), age) for age in range(20)] for _ in range(50)]
+    (prior := tmp_path / "prior.json").write_bytes(prior_of_errors(errors, is_served=True).to_json())
+    fitted = {"prior": str(prior), "quantiles": [0.5], "groups": ["odd"], "bounds": [-9, 9]}
+    cluster = simulate(shards=2, fields=fields, labels={"have_key": True})
+    for stage, conformal in enumerate(({}, fitted, fitted, {})):
+        cluster.pipeline.sections["conformal"] = conformal
+        cluster.pipeline.configure()
+        cluster.start(2)
+        for id in range(100 * stage, 100 * stage + 100):
+            cluster.publish(cluster.topics.examples, 0, {"id": id, "shop": id // 50, "p": 0, "odd": id % 2})
+            if (due := id - 70) >= 0:
+                cluster.publish(
+                    cluster.topics.labels,
+                    0,
+                    {"id": due, "shop": due // 50, "y": rng.gauss(0, 1)},
+                )
+        cluster.run_until("outcomes", 100 * stage + 30)
+        cluster.run_until("predictions", 100 * stage + 100)
+    predictions = {int(event["id"]): event for event in cluster.events("predictions")}
+    assert all(event.get("borrowed", False) == (100 <= id < 300) for id, event in predictions.items())
+    for outcome in cluster.events("outcomes"):
+        lower, upper = predictions[int(outcome["id"])]["regions"][0]["intervals"][0]
+        assert bool(outcome["missed"]) == (lower is not None and not lower <= outcome["y"] <= upper)
+    prior.unlink()  # the log has it
+    assert_equals_its_replay(cluster)
 
 
 def test_a_quiet_key_takes_its_defaults_in_a_shard_of_its_own(simulate):

@@ -50,16 +50,16 @@ def _add(block: int, seen: int, score: float) -> None:
 
 
 class Distribution:
-    __slots__ = ("_block", "_gross", "_room", "_seen")
+    __slots__ = ("_block", "_gross", "_room", "seen")
 
     def __init__(self, seen: int = 0, gross: int = 0, window: list[Any] | None = None) -> None:
-        self._seen, self._block = seen, Block(unpack(window, "f8") if window else np.zeros((2, 0)))
+        self.seen, self._block = seen, Block(unpack(window, "f8") if window else np.zeros((2, 0)))
         self._gross = gross  # a bit for each of the latest errors
         self._room = self._block[0].shape[1]
 
     def read(self, shares: Sequence[float], cuts: Sequence[float]) -> list[float]:
         asked = bytearray(np.array([*shares, *cuts]).data)
-        _read.call(self._block.handle, self._seen, len(shares), asked)
+        _read.call(self._block.handle, self.seen, len(shares), asked)
         return memoryview(asked).cast("d").tolist()  # type: ignore[return-value]
 
     def is_in_burst(self, score: float) -> bool:
@@ -68,11 +68,11 @@ class Distribution:
         return abs(score) > GROSS and self._gross.bit_count() > BURST
 
     def add(self, score: float, most: int) -> None:
-        if self._seen >= self._room < most:
-            self._room = capacity_for(self._seen + 1, most)
+        if self.seen >= self._room < most:
+            self._room = capacity_for(self.seen + 1, most)
             self._block.fill(grown(self._block[0], 2, self._room))
-        _add.call(self._block.handle, self._seen, score)
-        self._seen += 1
+        _add.call(self._block.handle, self.seen, score)
+        self.seen += 1
 
     def state(self) -> list[Any]:
-        return [self._seen, self._gross, pack(self._block[0])]
+        return [self.seen, self._gross, pack(self._block[0])]

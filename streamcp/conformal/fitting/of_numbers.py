@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from streamcp.conformal import checks, intervals
-from streamcp.conformal.compiled import Block
+from streamcp.conformal.compiled import DRAW_SAMPLE, Block, uniform
 from streamcp.conformal.fitting import borrowing, support
 from streamcp.conformal.fitting.chances import Weight
 from streamcp.conformal.fitting.distribution import Distribution
@@ -157,7 +157,9 @@ class NumberFitting:
             own = self._distributions.get(category) or self._distributions.setdefault(
                 category, Distribution()
             )
-            score = _limited((y - frame.expected) / frame.width)
+            # A whole number stands for all the values that round to it, as it does when the answers are read.
+            blur = uniform(0, own.seen, DRAW_SAMPLE) - 0.5 if fit.integer else 0.0
+            score = _limited((y + blur - frame.expected) / frame.width)
             for _ in range(0 if terms.is_adaptive and own.is_in_burst(score) else copies):
                 own.add(score, terms.window)
         if fit.prior and issued.borrowed:
