@@ -16,12 +16,12 @@ import numpy as np
 
 from consumers.demand import generate as demand
 from consumers.fraud import generate as fraud
-from streamcp.cli.config import load_settings
 from streamcp.conformal import score_row
 from streamcp.engine import Engine, Record, Settings
 from streamcp.engine.context import Context
 from streamcp.engine.keys import Keys
 from streamcp.records.record import batches
+from streamcp.settings.files import load_settings
 
 CONSUMERS = Path(__file__).resolve().parents[1] / "consumers"
 MILLION = 1_000_000

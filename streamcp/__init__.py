@@ -11,12 +11,14 @@ if TYPE_CHECKING:
         Prediction,
         RegressionCalibrator,
     )
-    from streamcp.monitors import Alert, FleetMonitor, ValidityMonitor
+    from streamcp.frames import replay
+    from streamcp.monitors import Alert, ChallengerMonitor, FleetMonitor, ValidityMonitor
 
 __version__ = "1.1.0.dev0"
 __all__ = [
     "Alert",
     "AnomalyCalibrator",
+    "ChallengerMonitor",
     "ClassificationCalibrator",
     "ConformalClassifier",
     "ConformalRegressor",
@@ -25,12 +27,17 @@ __all__ = [
     "Prediction",
     "RegressionCalibrator",
     "ValidityMonitor",
+    "replay",
 ]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'streamcp' has no attribute {name!r}")
+    if name == "replay":
+        from streamcp.frames import replay
+
+        return replay
     from streamcp import conformal, monitors
 
     return getattr(conformal if name in conformal.__all__ else monitors, name)

@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "serve Kafka topics until stopped",
     "feed": "publish logs to a pipeline's input topics",
     "tail": "print an output topic as JSON lines",
+    "status": "say how a running pipeline is doing now; exits with 3 if it needs a person",
     "accept": "make what a running pipeline's stream does now the new normal, and end its incidents",
     "state": "inspect, export, import or reset a pipeline's stored state",
 }

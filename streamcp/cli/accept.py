@@ -4,7 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from streamcp.cli.config import add_set_option, load_settings
+from streamcp.cli.config import add_set_option
+from streamcp.settings.files import load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -32,10 +32,10 @@ class _Console(Console):
         raise BrokenPipeError  # rich would exit with status 1
 
 
-def conclude(summary: Summary, out: Path, fail_on: str | None) -> int:
+def conclude(summary: Summary, out: Path, fail_on: str | None, format: str) -> int:
     figures = summary.figures()
-    for refusal in _refusals(summary, figures):
-        raise Refused(f"{refusal}. See {out / 'rejected.jsonl'}")
+    for refusal in refusals(summary, figures):
+        raise Refused(f"{refusal}. See {out / f'rejected.{format}'}")
     _show(summary, figures, out)
     if fail_on and summary.alerted(fail_on):
         print(f"streamcp: an alert reached --fail-on {fail_on}", file=sys.stderr)
@@ -46,7 +46,7 @@ def conclude(summary: Summary, out: Path, fail_on: str | None) -> int:
     return ALERTED
 
 
-def _refusals(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
+def refusals(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
     yield from summary.misfits()
     rejections, first = summary.rejections, summary.first_rejections
     # A row with a late label can be rejected twice, so rejections alone may overstate the loss.

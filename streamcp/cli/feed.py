@@ -5,8 +5,9 @@ import sys
 from collections import deque
 from pathlib import Path
 
-from streamcp.cli.config import add_set_option, load_settings
+from streamcp.cli.config import add_set_option
 from streamcp.cli.log_options import add_log_options, log_overrides, open_log
+from streamcp.settings.files import load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,11 @@ import threading
 from pathlib import Path
 
 from streamcp.cli import FAILED, REFUSED
-from streamcp.cli.config import add_set_option, load_settings
+from streamcp.cli.config import add_set_option
 from streamcp.errors import Refused, Stopped
 from streamcp.ops.logging_format import start_logging
 from streamcp.settings import Settings
+from streamcp.settings.files import load_settings
 
 log = logging.getLogger("streamcp")
 

@@ -21,7 +21,7 @@ def _rates(text: str) -> list[float]:
         ) from None
 
 
-_FIELD = {"metavar": "FIELD"}
+_FIELD: dict[str, Any] = {"metavar": "FIELD"}
 _FIELDS = {"metavar": "A,B", "type": _names, "action": "extend"}
 _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
     ("--target", "fields.target", "the field to predict", _FIELD),
@@ -41,6 +41,12 @@ _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
     ("--lower", "fields.lower", "the field of your own model's low quantile", _FIELD),
     ("--upper", "fields.upper", "the field of its high quantile", _FIELD),
     ("--scale", "fields.scale", "the field of its own measure of spread", _FIELD),
+    (
+        "--challenger",
+        "fields.challengers",
+        "another model's prediction, to compare in the shadow (repeatable)",
+        _FIELD | {"action": "append"},
+    ),
     ("--features", "fields.features", "default: every field that has no other role", _FIELDS),
     ("--ignore", "fields.ignore", "fields that are not features", _FIELDS),
     ("--id", "fields.id", 'what names an event; default: the field "id", else the row number', _FIELDS),
@@ -60,6 +66,9 @@ _FORMS: list[tuple[str, str, str, dict[str, Any]]] = [
     ),
     ("--calibration", "conformal.calibration", "default: adaptive", {"choices": ["adaptive", "window"]}),
 ]
+
+
+SETTING_OF = {flag.removeprefix("--"): setting for flag, setting, _, _ in _FORMS}
 
 
 def add_short_forms(parser: argparse.ArgumentParser) -> None:

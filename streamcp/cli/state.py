@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from streamcp.cli import state_file
-from streamcp.cli.config import add_set_option, load_settings
+from streamcp.cli.config import add_set_option
 from streamcp.errors import Refused
+from streamcp.settings.files import load_settings
 
 if TYPE_CHECKING:
     from streamcp.kafka.cluster import Cluster

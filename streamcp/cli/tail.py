@@ -4,10 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from streamcp.cli.config import add_set_option, load_settings
+from streamcp.cli.config import add_set_option
 from streamcp.kafka.cluster import connect
 from streamcp.kafka.commands.tail import tail
 from streamcp.kafka.topics import OUTPUTS
+from streamcp.settings.files import load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -32,6 +32,14 @@ class Calibrator:
         self._fit = PLAIN
         self._fitting: Any = None  # made when it first has something to learn
         self._chances: Chances | None = None
+        self._is_late = False  # whether predictions without a `seq` have been seen to wait for their labels
+
+    def _seq_of(self, prediction: Prediction[Any]) -> int:
+        """All that were issued between two labels have one default `seq`, so their outcomes go by the labels' order."""
+        if prediction.is_numbered or prediction.seq == self.labels_seen:
+            return prediction.seq
+        self._is_late = True
+        return self.labels_seen
 
     def _weigh(self, chance: float | None) -> Weight:
         if chance is None and self._chances is None:

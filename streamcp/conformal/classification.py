@@ -2,6 +2,7 @@
 
 import functools
 import struct
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -206,7 +207,7 @@ class ClassificationCalibrator(Calibrator):
             prediction.ticket,
             at,
             error,
-            prediction.seq,
+            self._seq_of(prediction),
             weight.share,
             weight.copies,
             row,
@@ -254,11 +255,11 @@ class ClassificationCalibrator(Calibrator):
         return y if prediction.category is None else f"{prediction.category}/{y}"
 
     def _settle(self, prediction: Prediction[LabelSet], y: Any, chance: float | None = None) -> Outcome:
-        weight = self._weigh(chance)
+        weight, seq = self._weigh(chance), self._seq_of(prediction)
         missed, rescued, rank, score, cold, delay = self._score(prediction, y, NO_ROW, weight)
         classes = prediction.classes
         return Outcome(
-            prediction.seq,
+            seq,
             y,
             score,
             rank,
@@ -348,7 +349,13 @@ class ClassificationCalibrator(Calibrator):
             candidates = self._candidates = _Candidates(offered, {**self._classes, **probabilities})
         classes = candidates.classes
         chances = tuple([probabilities.get(name, 0.0) for name in classes])
-        seq = self.labels_seen if seq is None else seq
+        is_numbered, seq = seq is not None, self.labels_seen if seq is None else seq
+        # Predicting changes nothing, so only its contents can tell an event from the others that wait.
+        draw = (
+            seq + (zlib.crc32(ascii((chances, x)).encode()) << 30)
+            if self._is_late and not is_numbered
+            else seq
+        )
         if category is not None:
             category = checks.category(category)
         group = self._groups.get(category) or self._new_group()
@@ -364,7 +371,7 @@ class ClassificationCalibrator(Calibrator):
             fitting = self._fitting or _UNFITTED
             extras = fitting.extras(self._fit, classes, chances, groups, self._is_borrowed(category, group))
             widenings = np.array(fitting.groups.widenings(groups, self.epsilons)).tobytes()
-        warming_up = sets.issue.call(group.handle, rows, inputs, widenings, seq, ticket)
+        warming_up = sets.issue.call(group.handle, rows, inputs, widenings, draw, ticket)
         issued = issued_column.unpack(ticket)
         return Prediction(
             classes[chances.index(max(chances))] if classes else None,
@@ -379,6 +386,7 @@ class ClassificationCalibrator(Calibrator):
             chances,
             memo,
             extras,
+            is_numbered,
         )
 
     def _is_borrowed(self, category: Any, group: Block) -> bool:

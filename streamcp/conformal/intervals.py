@@ -62,6 +62,14 @@ def ticket_size(levels: int, is_adaptive: bool, has_time: bool = False) -> int:
     return 1 + 2 * levels + is_adaptive * (adaptive.shape_size(levels) + has_time * cycle.SEASON_SIZE)
 
 
+def is_sound(ticket: bytes, levels: int, is_adaptive: bool) -> bool:
+    """For one that has come from another process."""
+    if len(ticket) not in (8 * ticket_size(levels, is_adaptive, has_time) for has_time in (False, True)):
+        return False
+    values = memoryview(ticket).cast("d")
+    return bool(0 <= values[0] < 2**53 and math.hypot(*values[1 + 2 * levels :]) < 1e150)
+
+
 def releveled(ticket: bytes, old: Levels, new: Levels) -> bytes:
     """A level that it was not issued at is unbounded, so its label teaches that level nothing."""
     values, season = np.split(np.frombuffer(ticket), [ticket_size(len(old), is_adaptive=True)])

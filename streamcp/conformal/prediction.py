@@ -64,6 +64,8 @@ class Prediction(Struct, Generic[Region], frozen=True, array_like=True):
     memo: bytes = b""
     """What a built-in model wants back with the label. Opaque."""
     extras: Extras | None = None
+    is_numbered: bool = True
+    """False if it was given no `seq`, so that many may share theirs."""
 
     def __repr__(self) -> str:
         shown = f"point={self.point!r}, regions={self.regions}, warming_up={self.warming_up}, seq={self.seq}"

@@ -158,18 +158,16 @@ class RegressionCalibrator(Calibrator):
     def _settle(self, prediction: Prediction[Intervals], y: float, chance: float | None = None) -> Outcome:
         if prediction.extras or chance or self._chances:
             return self._settle_fitted(prediction, y, chance)
-        point, category = prediction.point, prediction.category
+        point, category, seq = prediction.point, prediction.category, self._seq_of(prediction)
         group = self._groups.get(category) or self._group_with_room(category, 0)
-        mask, rank, delay = intervals.settle.call(
-            group.handle, self.window, prediction.ticket, point, y, prediction.seq
-        )
+        mask, rank, delay = intervals.settle.call(group.handle, self.window, prediction.ticket, point, y, seq)
         if mask == NO_ROOM:
             self._group_with_room(category, 1, has_times=True)
             return self._settle(prediction, y)
         self.labels_seen += 1
         residual = y - point
         return Outcome(
-            prediction.seq,
+            seq,
             y,
             abs(residual),
             rank if rank == rank else None,
@@ -244,8 +242,11 @@ class RegressionCalibrator(Calibrator):
         warming_up = intervals.issue.call(
             group.handle, point, 0.0 if time is None else checks.time(time), written
         )
-        ticket, seq = bytes(written), self.labels_seen if seq is None else seq
-        return Prediction(point, self._regions_in(ticket), warming_up, seq, category, ticket, x)
+        ticket, number = bytes(written), self.labels_seen if seq is None else seq
+        regions = self._regions_in(ticket)
+        return Prediction(
+            point, regions, warming_up, number, category, ticket, x, (), (), (), b"", None, seq is not None
+        )
 
     @property
     def _is_fitted(self) -> bool:
@@ -264,15 +265,27 @@ class RegressionCalibrator(Calibrator):
         fitting: NumberFitting = self._fitting or _UNFITTED
         regions, extras, point = fitting.issue(self._terms, group, ticket, point, category, given)
         warming_up = any(region.unbounded for region in regions)
-        seq = self.labels_seen if seq is None else seq
-        return Prediction(point, regions, warming_up, seq, category, bytes(ticket), x, extras=extras)
+        number = self.labels_seen if seq is None else seq
+        return Prediction(
+            point,
+            regions,
+            warming_up,
+            number,
+            category,
+            bytes(ticket),
+            x,
+            extras=extras,
+            is_numbered=seq is not None,
+        )
 
     def _settle_fitted(self, prediction: Prediction[Intervals], y: float, chance: float | None) -> Outcome:
         self._fitting, weight = self._fitting or NumberFitting(), self._weigh(chance)
         has_time = len(prediction.ticket) > self._ticket_bytes[False]
         group = self._group_with_room(prediction.category, 1, has_time)
+        outcome: Outcome = self._fitting.settle(
+            self._terms, group, prediction, self._seq_of(prediction), y, weight
+        )
         self.labels_seen += 1
-        outcome: Outcome = self._fitting.settle(self._terms, group, prediction, y, weight)
         return outcome
 
     @property

@@ -29,6 +29,7 @@ class Context:
         # Whether a wait ends only by an `Expire` from the driver, which first reads all that may be on time.
         self.defers_expiry = False
         self.overdue: set[str | None] = set()  # the keys that are waiting for one
+        self.heeds_answers = True  # or other settings are being tried, and make their own regions
         self.activity = Activity()  # of all these keys, since it was last sent on
         self.adopt(settings)
 
@@ -44,11 +45,17 @@ class Context:
         self.tape.tune(settings)
         self.is_served = settings.is_served
         self.is_fitted, self.has_spread = bool(settings.fitting), bool(settings.spread_fields)
+        self.lineup = settings.prediction_name, settings.fields.challengers
         self.lags = LagNames(settings.fields.lags) if settings.fields.lags else None
         self.tells_apart = bool(settings.category_field or settings.fields.model_version)
         plain_model = self.is_served or settings.model.kind in BLEND_OR_LINEAR
         looks_at_each = (
-            self.lags or self.tells_apart or settings.limits.key_idle or settings.classifies or self.is_fitted
+            self.lags
+            or self.tells_apart
+            or settings.limits.key_idle
+            or settings.classifies
+            or self.is_fitted
+            or settings.fields.challengers
         )
         self.flags = settings.flags_anomalies
         self.allows_stretches = plain_model and not (looks_at_each or settings.exact or self.flags)

@@ -20,13 +20,19 @@ REASONS = (
     *("too_large", "too_deep", "too_long", "too_many_features", "too_many_categories", "too_many_classes"),
     *("not_a_number", "out_of_range", "not_a_time", "not_a_name"),
     *("not_a_probability", "unknown_class", "unmatched_class"),
-    *("missing_id", "missing_target", "missing_prediction", "missing_chance"),
+    *("missing_id", "missing_target", "missing_prediction", "missing_chance", "not_a_region"),
     *("duplicate", "late_label", "unmatched_label", "ambiguous_label", "model_error"),
 )
 COUNTERS = (
     *("expired", "defaulted", "not_held", "labels_unmatched", "ids_forgotten", "keys_expired"),
     *("values_dropped", "ids_reused", "times_distrusted"),
-    *("quantiles_crossed", "spreads_zero", "spreads_missing", "labels_out_of_bounds"),
+    *(
+        "quantiles_crossed",
+        "spreads_zero",
+        "spreads_missing",
+        "labels_out_of_bounds",
+        "challenger_values_skipped",
+    ),
 )
 # With its escapes, this much of a rejected record still fits in a Kafka message of 8 MB.
 KEPT_BYTES = 1_048_576

@@ -4,11 +4,13 @@ from typing import Any
 
 import msgspec
 
+from streamcp.engine.challengers import Challengers
 from streamcp.engine.context import Context
 from streamcp.engine.fleet import Fleet, is_page
 from streamcp.engine.labels.join import Join
 from streamcp.engine.labels.quiet import Seen
 from streamcp.engine.scorer import Scorer
+from streamcp.engine.serving import exported
 from streamcp.engine.step import INPUTS, ISSUE, SETTLE, pack_step
 from streamcp.features import Shape
 from streamcp.monitors.alerts import Alert, resolved
@@ -28,6 +30,8 @@ class KeyState(Scorer):
     def take(self, reading: Reading) -> None:
         if self.levels != self.context.levels:
             self.relevel()
+        if self.lineup != self.context.lineup:
+            self._change_lineup()
         time = None
         if not self.records:
             self.context.reader.require_plain_time(reading)
@@ -48,11 +52,36 @@ class KeyState(Scorer):
         if alerts := self.gaps.taken(self.seq):
             self.announce(alerts, reading.time)
 
+    def _change_lineup(self) -> None:
+        """A challenger that is promoted brings its calibration. What the old champion issued is scored as it was."""
+        (champion, named), challengers = (
+            self.context.lineup,
+            self.challengers or Challengers(self.context, self.seed),
+        )
+        if champion != self.lineup[0]:
+            if self.join:
+                self.join.detach()
+            self.restart_monitors(None)
+            self.predictor = (
+                challengers.swap(self.lineup[0], self.predictor, champion) or self._new_predictor()
+            )
+            self._undecided = []
+        self.announce(challengers.follow(self._new_predictor, self.seq), None)
+        self.challengers, self.lineup = challengers if named else None, self.context.lineup
+
+    def export(self, champion: str) -> bytes | None:
+        """For a `Server`, whose champion this key may have yet to promote."""
+        if champion == self.lineup[0]:
+            return exported(self.predictor, self.levels) if self.records else None
+        own = self.challengers and self.challengers.members.get(champion)
+        return exported(own.predictor, self.levels) if own else None
+
     def is_settled_on(self, shape: Shape) -> bool:
         """Whether an example of this shape, with its label and a new id, would only add to the counts."""
         if (
             self.types.steady is not shape
             or self.join
+            or self.lineup != self.context.lineup
             or (self.renewal and self.renewal.rival)
             or not self.records
             or not self.gaps.is_calm

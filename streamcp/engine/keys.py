@@ -103,6 +103,14 @@ class Keys(Stage[KeyState]):
         state = self.members.get(key)  # an idle key may have been dropped
         return state.monitor.evidence() if state else {}
 
+    def export(self, key: str | None, champion: str) -> bytes | None:
+        """Its calibration, for a `Server`. None if it has none."""
+        return self.members[key].export(champion) if key in self.members else None
+
+    def ignore_answers(self) -> None:
+        """Make regions even for records that were given theirs by a `Server`."""
+        self.context.heeds_answers = False
+
     def feature_types(self) -> set[tuple[str, bool]]:
         """Each feature, with whether some key takes it for a number. It is there twice if the keys differ."""
         return {

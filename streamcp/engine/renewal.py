@@ -18,7 +18,8 @@ from typing import Any
 import msgspec
 
 from streamcp.conformal import Prediction
-from streamcp.engine.predictors.calibrated import Calibrated
+from streamcp.conformal.fitting.options import Given
+from streamcp.engine.predictors.calibrated import Calibrated, loss_of
 from streamcp.engine.state.snapshot import MODEL_CODE
 from streamcp.errors import Unusable
 from streamcp.features import Features
@@ -47,7 +48,8 @@ class Renewal:
         """What the rival would have issued. None if there is none, or it cannot say."""
         if self.rival is not None:
             with suppress(Unusable):
-                return self.rival.rehearse(features, issued, time)
+                given = Given(time, groups=issued.extras.groups if issued.extras else ())
+                return self.rival.rehearse(features, None, issued.category, issued.seq, given)
         return None
 
     def review(
@@ -65,9 +67,8 @@ class Renewal:
         if (test := self._test) is not None:
             if rehearsal is not None and rehearsal.seq >= self._since:
                 with suppress(Unusable):
-                    evidence = test.take(
-                        loss, self.rival.review(rehearsal, features, y, chance), MARGIN, MOST_EVIDENCE
-                    )
+                    own = loss_of(rehearsal, y, self.rival.review(rehearsal, features, y, chance))
+                    evidence = test.take(loss, own, MARGIN, MOST_EVIDENCE)
                     if test.count >= SHORTEST and evidence >= CLEAR:
                         return True
             is_needless = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from datetime import datetime
 from itertools import compress, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from streamcp.monitors import Alert
 MARK = len(CHANNELS)  # in `order`: a place that the driver has marked
 
 
+class Shadowed(NamedTuple):
+    """How a challenger fared on one label."""
+
+    name: str
+    score_row: bytes
+    champion_loss: float
+    loss: float
+
+
 class Results:
     """The events of each channel, in order. Files, totals and metrics each read a whole list at once."""
 
@@ -41,6 +50,8 @@ class Results:
             "score_rows",
             "epsilons",
             "losses",
+            "versions",
+            "shadowed",
         ),
     )
 
@@ -61,6 +72,10 @@ class Results:
         self.settled: Sequence[Any] = ()
         self.categories: Sequence[Any] = ()
         self.score_rows = bytearray()
+        self.versions: list[
+            str | None
+        ] = []  # of the model, for each of `outcomes`, if the settings name a field
+        self.shadowed: list[Shadowed] = []
         self.losses: list[str] = []  # what went unjudged with a rejection: a "record" or a "label"
 
     @property
@@ -102,4 +117,6 @@ class Results:
         """Give its score rows these levels. One that they lack counts as warming up."""
         if epsilons != self.epsilons and self.outcomes:
             self.score_rows = bytearray(score_row.releveled(self.scores(), self.epsilons, epsilons).tobytes())
+        if epsilons != self.epsilons:
+            self.shadowed = []
         self.epsilons = epsilons

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import structs
@@ -13,6 +13,7 @@ from streamcp.conformal.fitting.options import Given
 from streamcp.conformal.levels import Levels
 from streamcp.conformal.score_row import OUTSIDE
 from streamcp.engine import step
+from streamcp.engine.challengers import Challengers, Shadows
 from streamcp.engine.context import Context
 from streamcp.engine.events import OUTCOMES, PREDICTIONS
 from streamcp.engine.feature_types import FeatureTypes, Weighed
@@ -25,8 +26,9 @@ from streamcp.engine.labels.unmatched import UnmatchedLabels
 from streamcp.engine.lags import Lags
 from streamcp.engine.predictors.anomalies import Flagger
 from streamcp.engine.predictors.calibrated import loss_of
-from streamcp.engine.predictors.predictor import Predictor, Scored, new_predictor
+from streamcp.engine.predictors.predictor import Predictor, Rehearser, Scored, new_predictor
 from streamcp.engine.renewal import Renewal
+from streamcp.engine.serving import adopted
 from streamcp.engine.state.snapshot import RENEWAL
 from streamcp.engine.step import FLAG_BITS, INPUTS, ISSUE, OWN_TICKET, SETTLE, pack_step
 from streamcp.engine.tape import NOTES
@@ -34,6 +36,7 @@ from streamcp.engine.versions import Versions
 from streamcp.errors import Unusable
 from streamcp.features import NO_FEATURES, Features
 from streamcp.monitors import Alert
+from streamcp.records.layout import ANSWERED
 from streamcp.records.reading import HELD, Reading
 from streamcp.records.record import Record
 from streamcp.records.values import NA
@@ -50,21 +53,8 @@ class Scorer:
     """
 
     __slots__ = (
-        *(
-            "context",
-            "key",
-            "seed",
-            "seq",
-            "records",
-            "last_time",
-            "levels",
-            "predictor",
-            "monitor",
-            "recent",
-            "types",
-            "gaps",
-            "renewal",
-        ),
+        *("context", "key", "seed", "seq", "records", "last_time", "levels", "predictor", "monitor"),
+        *("recent", "types", "gaps", "renewal", "challengers", "lineup"),
         *("_undecided", "_categories", "_lags", "_unmatched", "_versions", "_watched_from"),
     )
 
@@ -78,6 +68,11 @@ class Scorer:
         self._start_at(context.levels)
         self.recent = Recent()
         self.renewal = Renewal() if context.has_own_model else None
+        self.challengers: Challengers | None = None
+        self.lineup: tuple[str, tuple[str, ...]] = (
+            context.lineup[0],
+            (),
+        )  # the champion's field, and the challengers'
         self.seq = 0
         self.types = FeatureTypes()
         self.gaps = KeyGaps(context, self.seed)
@@ -119,10 +114,18 @@ class Scorer:
     def pending(self) -> int:
         return 0
 
+    @property
+    def _predictors(self) -> list[Predictor]:
+        return [
+            self.predictor,
+            *(own.predictor for own in (self.challengers.members.values() if self.challengers else ())),
+        ]
+
     def retune(self) -> None:
         for monitor in self.monitors:
             monitor.retune(self.context.settings)
-        self.predictor.retune(self.context.settings)
+        for predictor in self._predictors:
+            predictor.retune(self.context.settings)
         if self.renewal and self.renewal.rival:
             self.renewal.rival.retune(self.context.settings)
             if not self.context.settings.model.renew:
@@ -131,7 +134,8 @@ class Scorer:
     def relevel(self) -> None:
         """Go on at the context's levels."""
         old, self.levels = self.levels, self.context.levels
-        self.predictor.relevel(self.levels)
+        for predictor in self._predictors:
+            predictor.relevel(self.levels)
         if self.renewal:
             self.renewal.drop_rival()
         self._undecided = [(id, self.predictor.releveled(kept, old), y) for id, kept, y in self._undecided]
@@ -142,6 +146,7 @@ class Scorer:
         """With its calibration, which knows only the old one's errors."""
         self.predictor, self.types, self._undecided = self._new_predictor(), FeatureTypes(), []
         self.renewal = self.renewal and Renewal()
+        self.challengers, self.lineup = None, (self.context.lineup[0], ())
 
     def require_new(self, reading: Reading, pending: Sequence[int | None]) -> None:
         """Refuse an example whose id is taken, given the fingerprints of those `pending` under it."""
@@ -170,6 +175,14 @@ class Scorer:
         except Unusable as error:
             features = self._without_strays(features, error)
             prediction = predictor.predict(features, supplied, category, seq, given)
+        if (
+            reading.table.layout.answered
+            and reading.cell(ANSWERED)
+            and context.is_served
+            and context.heeds_answers
+            and not context.flags
+        ):
+            prediction = adopted(reading, prediction, cast(Rehearser, predictor), context.classifies)
         is_label = y is not None and (y not in NA or predictor.takes_na(prediction))
         scored = self._observe(prediction, features, y, reading.chance, time) if is_label else None
         news = flagger.absorb(prediction, features) if context.flags and (flagger := self._flagger) else None
@@ -190,7 +203,19 @@ class Scorer:
             self.announce(news, reading.time)
         elif scored:
             self.gaps.labelled(seq, seq + 1, False)
-            self._write_settle(reading.id, reading.time, prediction, scored, number, self.monitor)
+            self._write_settle(
+                reading.id, reading.time, prediction, scored, number, self.monitor, self.version
+            )
+            if self.challengers:
+                self._compare(
+                    self.challengers.rehearse(reading, prediction),
+                    prediction,
+                    scored,
+                    y,
+                    reading.chance,
+                    reading.time,
+                    True,
+                )
             if renewal := self.renewal:
                 rehearsal = renewal.rival and renewal.rehearse(prediction, features, reading.time)
                 self._review(
@@ -289,7 +314,11 @@ class Scorer:
             tape.steps += pack_step(flags, 0, 0, seq, 0.0, 0.0)
         else:
             time = reading.time.timestamp() if reading.time else 0.0
-            tape.steps += pack_step(flags, groups[category], 0, seq, point, time)
+            tape.steps += pack_step(
+                flags | OWN_TICKET if prediction.ticket else flags, groups[category], 0, seq, point, time
+            )
+            if prediction.ticket:
+                tape.steps += prediction.ticket.ljust(8 * tape.ticket_width, b"\0")[: 8 * tape.ticket_width]
         if flags:
             tape.steps += detector.wiring + inputs.numbers
             if inputs.texts:
@@ -334,9 +363,27 @@ class Scorer:
         if self._versions:
             own = self._versions.labelled(held.version, kept.seq, self.seq)
             monitor = monitor and own
-        self._write_settle(id, time, kept, scored, held.number, monitor)
+        self._write_settle(id, time, kept, scored, held.number, monitor, held.version)
+        if held.shadows and not is_served:
+            self._compare(
+                held.shadows, kept, scored, y, chance, time, watched and kept.seq >= self._watched_from
+            )
         if renewal and not is_served:
             self._review(renewal, loss_of(kept, y, scored[2]), held.rehearsal, features, y, chance, time)
+
+    def _compare(
+        self,
+        shadows: Shadows,
+        issued: Prediction[Any],
+        scored: Scored,
+        y: Any,
+        chance: float | None,
+        time: datetime | None,
+        is_watched: bool,
+    ) -> None:
+        if self.challengers:
+            error = loss_of(issued, y, scored[2])
+            self.announce(self.challengers.review(shadows, issued, error, y, chance, is_watched), time)
 
     def _review(
         self,
@@ -419,6 +466,7 @@ class Scorer:
         scored: Scored,
         number: int | None,
         monitor: KeyMonitor | None,
+        version: int,
     ) -> None:
         tape, groups, seq, (y, category, row) = (
             self.context.tape,
@@ -438,6 +486,8 @@ class Scorer:
             )
         tape.settles += (self, monitor, self.key, id, time, seq, category, prediction, y)
         tape.results.order.append(OUTCOMES)
+        if self.context.tells_apart:
+            tape.results.versions.append(self._versions.name_of(version) if self._versions else None)
         if extras := prediction.extras:
             if memoryview(row).cast("d")[OUTSIDE]:
                 self.context.counters["labels_out_of_bounds"] += 1
@@ -464,6 +514,8 @@ class Scorer:
             self.announce(monitor.restart(self.seq), time)
         if self._flagger:
             self.announce(self._flagger.restart(self.seq), time)
+        if self.challengers:
+            self.announce(self.challengers.restart(self.seq), time)
         self._watched_from = self.seq
 
     @property
@@ -489,6 +541,7 @@ class Scorer:
         unmatched = self._unmatched and self._unmatched.open
         watched = [alert for monitor in self.monitors for alert in monitor.open_incidents]
         incidents = watched + ([unmatched] if unmatched else []) + self.gaps.open_incidents
+        incidents += self.challengers.open_incidents if self.challengers else []
         incidents += self._flagger.open_incidents if self._flagger else []
         return [structs.replace(alert, key=self.key) for alert in incidents]
 
@@ -504,6 +557,8 @@ class Scorer:
             self._unmatched = self._unmatched or UnmatchedLabels(self.seed)
             self._unmatched.open = unmatched[-1] if unmatched else None
         self.gaps.reopen(incidents)
+        if self.challengers:
+            self.challengers.reopen(incidents)
         if self._flagger:
             self._flagger.reopen(incidents)
 
@@ -521,11 +576,15 @@ class Scorer:
             "last_time": self.last_time,
             "unmatched": self._unmatched and self._unmatched.state(),
         }
+        if self.lineup[0]:
+            own["champion"] = self.lineup[0]
         if self._lags and self._lags.histories:
             own["labels_by_time"] = self._lags.histories
         parts = {"stream": own, "monitor": self.monitor.state(), "gaps": self.gaps.state()}
         if not self.only_counts:
             parts |= self.predictor.parts(self.context.secret)
+            if self.challengers:
+                parts["challengers"] = self.challengers.state()
             if self.renewal:
                 parts[RENEWAL] = self.renewal.state(self.context.secret)
         return parts | self.recent.parts(changed_only)
@@ -548,6 +607,7 @@ class Scorer:
             )
             if own["levels"] and tuple(own["levels"]) != self.levels:
                 self._start_at(tuple(own["levels"]))
+            self.lineup = own.get("champion", self.lineup[0]), ()
             if own["versions"]:
                 self._versions = Versions(self.monitor, self.seed)
                 self.monitor = self._versions.restore(own["versions"], self.context.settings)
@@ -560,4 +620,8 @@ class Scorer:
         self.predictor.load(parts, self.context.secret)
         if self.renewal and RENEWAL in parts:
             self.renewal.restore(parts.pop(RENEWAL), self._new_rival, self.context.secret)
+        if "challengers" in parts:
+            self.challengers = Challengers(self.context, self.seed)
+            self.challengers.restore(parts.pop("challengers"), self._new_predictor)
+            self.lineup = self.lineup[0], tuple(self.challengers.members)
         self.recent.load(parts)

@@ -6,6 +6,7 @@ A step is six words of eight bytes, and then whatever its flags call for:
 
     ISSUE                  a prediction is made. With a `group`, its intervals go in the next free ticket.
                            In the place of `y` is the time, or 0
+      OWN_TICKET           then comes the ticket, of a region that was served elsewhere
       INPUTS               then come an input detector's `wiring`, and the values
     SETTLE                 an outcome is scored, in the next free score row. `target` is its monitor, or 0 for none
       no `group`           then comes the score row, as a predictor in Python made it
@@ -36,7 +37,7 @@ DONE, INPUT_NEWS, OUTCOME_NEWS, SAMPLE_FULL, INPUTS_FULL, GROUP_FULL, HISTORY_FU
 @inlined
 def _issue(words: Array, numbers: Array, progress: Array, stride: int, tickets: Array) -> int:
     at, news = progress[WORD], 0
-    end = at + WORDS
+    end = at + WORDS + (tickets.shape[1] if words[at + FLAGS] & OWN_TICKET else 0)
     if words[at + FLAGS] & INPUTS:
         detector, rows, count = words[end], words[end + 1], words[end + 2]
         if not sample.has_room(rows):
@@ -46,7 +47,10 @@ def _issue(words: Array, numbers: Array, progress: Array, stride: int, tickets: 
         sample.add_packed(rows, words[at + SEQ], words[end + 3 : end + 3 + count], numbers[end + 3 + count :])
         news = input_bets.take(detector, rows, stride)
         end += 3 + 2 * count
-    if words[at + GROUP]:
+    if words[at + FLAGS] & OWN_TICKET:
+        for column in range(tickets.shape[1]):
+            tickets[progress[ISSUED], column] = numbers[at + WORDS + column]
+    elif words[at + GROUP]:
         intervals.issue_into(
             words[at + GROUP], numbers[at + POINT], numbers[at + Y], tickets[progress[ISSUED]]
         )

@@ -47,7 +47,11 @@ class Stretches:
             rows and len(rows.ids) == len(batch.records) >= SHORTEST and rows.role == WHOLE and rows.features
         ):
             return None
-        return None if rows.features.shape.text_names else cls(batch, rows.features, members)
+        return (
+            None
+            if rows.features.shape.text_names or rows.table.layout.answered
+            else cls(batch, rows.features, members)
+        )
 
     def _with_doubtful_ids(self) -> Iterator[int]:
         rows, times = self._rows, Counter(self._rows.ids)

@@ -63,6 +63,9 @@ class Versions:
             live.last_label = seq
         return live.monitor if live else None
 
+    def name_of(self, number: int) -> str | None:
+        return self.live[number].monitor.version if number in self.live else None
+
     def gone(self, seq: int, awaits_labels: bool) -> list[int]:
         return [
             number

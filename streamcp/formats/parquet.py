@@ -46,13 +46,20 @@ def records(stream: io.BufferedReader, positions: Iterator[str], settings: Setti
         yield from _records(path, positions, settings)
 
 
+def database() -> Any:
+    import duckdb
+
+    return duckdb.connect(config=_CONFIG).execute(
+        "SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'"
+    )
+
+
 def _records(path: Path, positions: Iterator[str], settings: Settings) -> Iterator[Record]:
     import duckdb
 
     try:
-        with duckdb.connect(config=_CONFIG) as database:
-            database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
-            for text in _texts(database, glob.escape(str(path.absolute())), most_held(settings)):
+        with database() as session:
+            for text in _texts(session, glob.escape(str(path.absolute())), most_held(settings)):
                 position = next(positions)
                 yield Record(position, None, text.encode()) if text else too_large(position, "", settings)
     except duckdb.OutOfMemoryException:
@@ -78,7 +85,7 @@ def _texts(database: Any, path: str, most: int) -> Iterator[str | None]:
     # By number, since a column may have the name of DuckDB's own file_row_number.
     source = f"read_parquet(?, hive_partitioning = false) AS t({', '.join(f'c{n}' for n in range(len(described)))})"
     columns = [(f"c{n}", name, kind) for n, (name, kind, *_) in enumerate(described) if name != _INDEX]
-    row = f"to_json(struct_pack({', '.join(f'{_quoted(name)} := {cell}' for cell, name, _ in columns)}))"
+    row = f"to_json(struct_pack({', '.join(f'{quoted(name)} := {cell}' for cell, name, _ in columns)}))"
     weight, light = (
         _total([_weight(cell, kind) for cell, _, kind in columns]),
         min(most, _BATCH_BYTES // _AT_ONCE),
@@ -107,7 +114,7 @@ def _weight(cell: str, kind: Any, depth: int = 0) -> str:
     if kind.id in ("varchar", "blob"):
         return f"{'strlen' if kind.id == 'varchar' else 'octet_length'}({cell})"
     if kind.id == "struct":
-        fields = [_weight(f"({cell}).{_quoted(name)}", inner, depth) for name, inner in kind.children]
+        fields = [_weight(f"({cell}).{quoted(name)}", inner, depth) for name, inner in kind.children]
         names = sum(len(name) for name, _ in kind.children)
         return _total([*fields, f"CASE WHEN {cell} IS NOT NULL THEN {names} END"])
     if kind.id in ("list", "array", "map"):
@@ -127,5 +134,5 @@ def _total(terms: list[str]) -> str:
     return f"list_sum([{', '.join(['0', *(term for term in terms if term != '0')])}])::BIGINT"
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'

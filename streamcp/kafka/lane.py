@@ -4,7 +4,7 @@ import logging
 import time
 import zlib
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from streamcp.engine.controls import KEYS, Notice, Restart
@@ -18,6 +18,7 @@ from streamcp.kafka.signals import SIGNAL, Accept, SetLevels, Signal, entry_of, 
 from streamcp.kafka.slicing import Slicing
 from streamcp.kafka.state.snapshots import Snapshots
 from streamcp.kafka.state.stored import Cursor, LaneCursor
+from streamcp.records.record import CONTROL
 from streamcp.settings.changes import LEVELS, tuning_of, whole_tuning, with_values
 from streamcp.settings.sections import seconds
 
@@ -39,6 +40,10 @@ class Lane:
         self.outbox: list[Outgoing] = []
         self.results: list[Results] = []  # the outbox's events, to be counted once committed
         self.uncommitted_bytes = 0
+        self.on_results: Callable[[Results], None] | None = None
+        self.changed: dict[str | None, float] | None = (
+            None  # while readers follow: the keys to publish, and since when
+        )
         self._cluster = cluster
         self._resumed = resumed
         self._slicing = Slicing()
@@ -125,6 +130,12 @@ class Lane:
             self.collect_forwarded()
             self.counters.update(counters)
             self.results.append(results)
+            if self.on_results:
+                self.on_results(results)
+            if self.changed is not None:
+                controlled = (entry.key for _, entry in fresh if entry.source == CONTROL)
+                for key in {*results.outcome_keys, *controlled} - self.changed.keys():
+                    self.changed[key] = time.time()
         else:
             stage.take_forwarded()
         return len(fresh)

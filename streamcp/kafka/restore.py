@@ -15,7 +15,7 @@ from streamcp.kafka.state.reading import read_state
 from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor, LaneCursor
 from streamcp.kafka.upgrade import adopt_published, begin_upgrade
 from streamcp.settings import Settings
-from streamcp.settings.changes import LEVELS, OF_THE_MODEL, differences, require_fit, shape_of
+from streamcp.settings.changes import CHALLENGERS, LEVELS, OF_THE_MODEL, differences, require_fit, shape_of
 
 QUEUED = 2000
 
@@ -31,6 +31,7 @@ def restore(cluster: Cluster, number: int) -> Steps[Shard]:
         if cluster.admin.offsets([contents.partition], "end")[contents.partition] != contents.end:
             raise Unavailable(f"{contents.partition} was written to during its restore") from None
         raise
+    cursor.glance = stored.glance if stored else None
     shard = yield from rebuild(cluster, contents, cursor)
     require_same_output(shard)
     if cursor.release != __version__:
@@ -39,7 +40,7 @@ def restore(cluster: Cluster, number: int) -> Steps[Shard]:
 
 
 def way_out(shape: dict[str, Any], settings: Settings) -> str:
-    only_the_model = set(differences(shape, shape_of(settings))) <= {*OF_THE_MODEL, LEVELS}
+    only_the_model = set(differences(shape, shape_of(settings))) <= {*OF_THE_MODEL, LEVELS, CHALLENGERS}
     return f"Put them back, or {RESET_MODEL if only_the_model else START_AFRESH}"
 
 

@@ -6,7 +6,9 @@ from collections import deque
 from streamcp import __version__
 from streamcp.kafka.client.transport import Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
+from streamcp.kafka.glance import Glancing
 from streamcp.kafka.lane import Lane
+from streamcp.kafka.serving.publisher import Publisher
 from streamcp.kafka.state.stored import Cursor, Write, cursor_write
 from streamcp.kafka.waits import Waits
 from streamcp.settings.changes import LEVELS, shape_of, tuning_of
@@ -21,6 +23,9 @@ class Shard:
         self.upgrade: deque[Write] = (
             deque()
         )  # what is left to write of one. Until it is done, the shard does no work
+        self.glancing = Glancing(resumed.glance)
+        self.lanes[-1].on_results = self.glancing.add
+        self._publisher: Publisher | None = None
         self._cluster = cluster
         self._shape, self._tuning = shape_of(cluster.settings), tuning_of(cluster.settings)
         self._committed: Cursor | None = None
@@ -36,7 +41,13 @@ class Shard:
             self._tuning,
             self.resumed.levels,
             self.resumed.release if self.upgrade else __version__,
+            self.glancing.glance,
         )
+
+    def serve_readers(self, topic: tuple[int, str] | None) -> None:
+        if topic != (self._publisher and self._publisher.topic):
+            self.lanes[-1].changed = None
+            self._publisher = Publisher(self._cluster, self.number, self.lanes[-1], topic) if topic else None
 
     def pass_gaps(self) -> None:
         for lane in self.lanes:
@@ -60,11 +71,14 @@ class Shard:
     def messages(self, cursor: Cursor) -> list[Outgoing]:
         """What the next transaction must write. Nothing, if nothing has changed."""
         messages = [message for lane in self.lanes for message in lane.messages()]
+        messages += self._publisher.messages(cursor.shape, cursor.tuning) if self._publisher else []
         if messages or cursor != self._committed:
             messages.append((self._cluster.topics.state, self.number, *cursor_write(cursor), None))
         return messages
 
     def mark_committed(self, cursor: Cursor) -> None:
         self._committed = cursor
+        if self._publisher:
+            self._publisher.mark_committed()
         for lane in self.lanes:
             lane.mark_committed()

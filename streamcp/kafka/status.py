@@ -11,6 +11,7 @@ from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.shards import Shards
+from streamcp.summary.lately import RecentKey, worst_of
 
 
 class Commit(Struct):
@@ -33,6 +34,7 @@ class Status(Struct):
     lag: Counter[str] = field(default_factory=Counter)
     unwatched: list[str] = field(default_factory=list)
     """Inputs of some key that `input_drift` has no room for."""
+    worst: list[RecentKey] = field(default_factory=list)
     stalled: dict[str, float] = field(default_factory=dict)
     """Seconds, for each partition that has messages and yields none."""
 
@@ -61,6 +63,10 @@ class Survey:
             status.early += census.early
             status.unwatched = sorted({*status.unwatched, *census.unwatched})
             status.incidents.update((alert.kind, alert.severity) for alert in census.incidents)
+        if self._cluster.settings.fields.key:
+            status.worst = worst_of(
+                own for shard in shards.ready.values() for own in shard.glancing.glance.worst
+            )
         self._due = started + max(1.0, 50 * (time.monotonic() - started))  # many keys take a while to count
         self._measure_progress(status)
         return status

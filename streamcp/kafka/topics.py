@@ -38,12 +38,13 @@ class Topics:
         self.inputs = [self.examples, self.labels] if self.labels else [self.examples]
         self.outputs = [named(role) for role in OUTPUTS]
         self.log, self.state = named("log"), named("state")
+        self.serving = named("serving")  # made by a reader, so it is not among `every`
         self.lanes = {BY_ID: kafka.by_id or f"{settings.name}.by-id", KEYS: self.log}
         self.internal = [*self.lanes.values(), self.state]
         self.counts: dict[str, int] = {}
         self.ids: dict[str, str] = {}
         self.every = every = [*self.inputs, *self.internal, *self.outputs]
-        for topic in sorted({topic for topic in every if every.count(topic) > 1}):
+        for topic in sorted({topic for topic in every if [*every, self.serving].count(topic) > 1}):
             raise Refused(f"settings kafka: the topic {topic} has two roles; give each role its own")
 
     def partitions(self, topic: str) -> list[Partition]:
@@ -96,6 +97,10 @@ class Topics:
     def create_inputs(self, admin: Admin) -> None:
         self._create(admin, {self.examples: _ROOMY}, self._kafka.partitions or -1)
         self._create(admin, dict.fromkeys(self.inputs, _ROOMY), self.counts[self.examples])
+
+    def create_serving(self, admin: Admin) -> None:
+        """A new reader reads all that has not been compacted, and this topic turns over fast."""
+        self._create(admin, {self.serving: _COMPACTED | {"segment.ms": "60000"}}, 1)
 
     def prepare(self, admin: Admin) -> None:
         """Create what is missing, and stop if a topic that exists would lose data."""

@@ -16,6 +16,7 @@ from streamcp.kafka.intake.intake import Intake
 from streamcp.kafka.live_changes import offer_levels
 from streamcp.kafka.membership import Membership
 from streamcp.kafka.pace import Pace
+from streamcp.kafka.serving.publisher import Demand
 from streamcp.kafka.shards import Shards
 from streamcp.kafka.state import positions
 from streamcp.kafka.status import Commit, Observer, Survey
@@ -66,6 +67,7 @@ class Worker:
         self._cluster = cluster
         self._observer = observer
         self._survey = Survey(cluster, self.shards, self.intake)
+        self._demand = Demand(cluster)
         self._membership = membership
         self._transactions = transactions
         self._pace = Pace(seconds(cluster.settings.kafka.commit_interval))
@@ -155,6 +157,8 @@ class Worker:
         cursors, deadline = [], time.monotonic() + (1.0 if stopping else self._pace.interval / 2)
         for number, shard in self.shards.ready.items():
             shard.pass_gaps()
+            shard.serve_readers(self._demand.topic())
+            shard.glancing.look([lane.stage for lane in shard.lanes], at_once=stopping)
             shard.take_snapshots(stopping, deadline, COMMIT_BYTES // len(self.shards.ready))
             cursor = shard.cursor(self.intake.offsets(number))
             if own := shard.messages(cursor):

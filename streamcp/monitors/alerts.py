@@ -41,6 +41,8 @@ KIND_OF = {
     "monitoring_gap": Kind("warning"),
     "many_anomalies": Kind("warning"),
     "model_renewed": Kind("info"),
+    "challenger_better": Kind("info"),
+    "challenger_worse": Kind("info"),
     "over_coverage": Kind("info", _MISSED + "They are safe, but wider than they need to be."),
     "scores_smaller": Kind(
         "info",
@@ -127,6 +129,9 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     """The one that an `input_drift` is about."""
     subgroup: str | None = None
     """The one of `conformal.groups` that it is about, as field=value."""
+    challenger: str | None = None
+    difference: float | None = None
+    """The challenger's mean loss over the champion's, less 1."""
     keys: tuple[KeyRate, ...] = ()
     """The worst of a fleet's."""
     unbounded_share: float | None = None
@@ -176,7 +181,7 @@ def outcome_message(kind: str, category: Any, since: int, **facts: object) -> st
 
 
 def resolved(alert: Alert, seq: int, resolution: Resolution, error_rate: float | None = None) -> Alert:
-    about = scope(alert.category if alert.input is None else alert.input)
+    about = scope(alert.challenger or (alert.category if alert.input is None else alert.input))
     began = "over all keys" if alert.scope == "fleet" else f"that began about event {alert.since_seq:,}"
     what = f"The {alert.kind} incident{about} {began}"
     if resolution == "restarted":

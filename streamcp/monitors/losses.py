@@ -53,7 +53,8 @@ class PairedTest(Struct, array_like=True):
 
     Each pair's difference is scaled by the size of earlier losses, and clipped. While its mean given the past is at
     most 0, the wealth from any one start reaches w with probability at most 1/w. The bets start afresh whenever they
-    are behind, so a model that was worse at first is not held to that. Over n pairs the bound is then n/w.
+    are behind, so a model that was worse at first is not held to that. Over n pairs the bound is then n/w. With a
+    `floor`, the fresh bets start from less: if those starts sum to at most 1, the bound is 1/w for ever.
     """
 
     count: int = 0
@@ -62,13 +63,21 @@ class PairedTest(Struct, array_like=True):
     """Each one's recent mean loss."""
     log_wealths: list[float] = []
 
-    def take(self, first: float, second: float, margin: float, most: float) -> float:
+    def take(
+        self,
+        first: float,
+        second: float,
+        margin: float,
+        most: float,
+        floor: float = 0.0,
+        boldness: float = 1.0,
+    ) -> float:
         """Return the logarithm of the wealth. No bet's grows past `most`, so that old gains do not last."""
         scale = self.first + self.second
         lead = min(max(((1 - margin) * first - second) / scale, -1.0), 1.0) if scale > 0 else 0.0
         self.log_wealths = [
-            min(max(wealth + math.log1p(stake * lead), 0.0), most)
-            for stake, wealth in zip(STAKES, self.log_wealths or [0.0] * len(STAKES), strict=True)
+            min(max(wealth + math.log1p(boldness * stake * lead), floor), most)
+            for stake, wealth in zip(STAKES, self.log_wealths or [floor] * len(STAKES), strict=True)
         ]
         self.count += 1
         rate = max(SCALE_RATE, 1 / self.count)

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label grows with the number of keys."""
+"""Prometheus metrics. The number of series does not grow with that of keys or versions."""
 
 import bisect
 import itertools
@@ -16,8 +16,10 @@ from streamcp.ops.health import Health
 from streamcp.settings import Settings
 from streamcp.summary.coverage import CoverageTotals
 from streamcp.summary.fitted import AutomationTotals
+from streamcp.summary.rollout import VersionTotals
 
 COMMIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0)
+MOST_VERSIONS, LONGEST_LABEL = 16, 200
 _KINDS = dict.fromkeys(
     [*SEVERITY_OF.items(), *((kind, "info") for kind in ("bias", "scores_larger", "input_drift"))], 0
 )
@@ -31,6 +33,7 @@ class Metrics:
         self._lock = threading.Lock()
         self._levels = settings.conformal.levels  # the latest that the log has had
         self._coverage = {self._levels: CoverageTotals(self._levels, by_key=False)}
+        self._versions = VersionTotals(MOST_VERSIONS)
         self._automation = AutomationTotals()
         self._records = 0
         self._rejected = Counter(dict.fromkeys(REASONS, 0))
@@ -50,6 +53,7 @@ class Metrics:
                 if (levels := results.epsilons) not in self._coverage:
                     self._coverage[levels] = CoverageTotals(levels, by_key=False)
                 self._coverage[levels].add(results)
+                self._versions.add(results)
                 if self._settings.classifies:
                     self._automation.add(results)
                 self._levels = levels if results.predictions else self._levels
@@ -63,7 +67,7 @@ class Metrics:
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            return [*self._counters(), *self._distributions(), *self._gauges()]
+            return [*self._counters(), *self._of_versions(), *self._distributions(), *self._gauges()]
 
     def _counters(self) -> Iterator[Metric]:
         totals = [coverage.total() for coverage in self._coverage.values()]
@@ -84,6 +88,21 @@ class Metrics:
         ):
             yield self._family(CounterMetricFamily, *row)
 
+    def _of_versions(self) -> Iterator[Metric]:
+        for name, meaning, total in (
+            ("scored", "Predictions of a version settled, after warm-up", "events"),
+            ("missed", "Regions of a version that missed", "misses"),
+            ("bounded", "Those of its settled regions that were bounded", "bounded"),
+            ("region_size", "Their widths, or numbers of classes, summed", "size"),
+        ):
+            sums: dict[tuple[str, str], float] = defaultdict(float)
+            for version, tally in self._versions.by_name():
+                for level in tally.levels:
+                    sums[version[:LONGEST_LABEL], str(level.epsilon)] += getattr(level, total)
+            yield self._family(
+                CounterMetricFamily, f"version_{name}", meaning, sums, "model_version", "epsilon"
+            )
+
     def _by_level(self, name: str) -> dict[str, float]:
         sums: dict[str, float] = defaultdict(float)
         for level in (level for coverage in self._coverage.values() for level in coverage.total().levels):
@@ -93,11 +112,13 @@ class Metrics:
     def _gauges(self) -> Iterator[Metric]:
         status = self._health.status or Status(restore_progress=0.0)
         promised = {str(epsilon): epsilon for epsilon in self._levels}
+        worst = {(own.key or "")[:LONGEST_LABEL]: own.error_rate for own in status.worst}
         lag = {stage: status.lag[stage] for stage in ("inputs", "internal")}
         for row in (
             ("promised_error_ratio", "The promised share of misses", promised, "epsilon"),
             ("keys", "Keys held", status.keys),
             ("unbounded_keys", "Keys whose latest region was still warming up", status.unbounded),
+            ("worst_key_error_ratio", "The recent share of misses of the keys that fare worst", worst, "key"),
             ("pending_predictions", "Predictions that wait for a label", status.pending),
             ("early_labels", "Labels that wait for their example", status.early),
             ("open_incidents", "Incidents now open", _KINDS | status.incidents, "kind", "severity"),

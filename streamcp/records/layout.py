@@ -11,6 +11,7 @@ from streamcp.text import as_text, folded
 
 # What Debezium adds to a row as it flattens an event.
 _CHANGE_METADATA = re.compile(r"__(deleted|op|table|db|schema|lsn|ts_[mun]s|source_\w+)")
+ANSWERED = "$served"  # the field in which a `kafka.Reader` passes on the region that it gave
 _INDEX = re.compile(r"\.\d+(?=\.|$)")
 
 
@@ -35,7 +36,13 @@ class Layout:
         self.label_time = self._claim(labels.time, "time") or self.time
         own_id = [self.find(name) for name in names(labels.id)]
         self.label_id = own_id if any(own_id) else self.id
-        self.prediction, self.probabilities = self._prediction(settings)
+        self.prediction, self.probabilities = self._served(
+            settings, self.prediction_fields(settings), "prediction"
+        )
+        self.challengers = {
+            name: self._served(settings, (name,), "challenger") for name in fields.challengers
+        }
+        self.answered = self._claim(ANSWERED, "served region") if ANSWERED in present else None
         self.spread = [
             self._claim(name, "spread" if fields.prediction else "prediction")
             for name in (fields.lower, fields.upper, fields.scale)
@@ -96,20 +103,21 @@ class Layout:
             ]
         return source
 
-    def _prediction(self, settings: Settings) -> tuple[str | None, list[tuple[str, str]]]:
+    def _served(
+        self, settings: Settings, named: tuple[str, ...], role: str
+    ) -> tuple[str | None, list[tuple[str, str]]]:
         """The field of one number, or else each class with the field of its probability."""
-        named = self.prediction_fields(settings)
         if len(named) == 1:
-            if single := self._claim(named[0], "prediction"):
+            if single := self._claim(named[0], role):
                 return single, []
             found = [(name, at) for name, at in self._inside(named[0]) if at not in self.roles]
         else:
             # The classes of p_low and p_lower are low and lower.
             shared = re.sub(r"[^\W_]*$", "", commonprefix(named))  # noqa: RUF071 (not paths)
-            sources = [self._claim(name, "prediction") for name in named]
+            sources = [self._claim(name, role) for name in named]
             found = [(name[len(shared) :], at) for name, at in zip(named, sources, strict=True) if at]
             found *= None not in sources
-        self.roles.update((source, "prediction") for _, source in found)
+        self.roles.update((source, role) for _, source in found)
         places = [name for name, _ in found]
         by_place = len(named) > 1 or places == list(map(str, range(len(found))))
         if by_place and len(settings.model.classes) == len(found):

@@ -96,12 +96,13 @@ class Flattener:
                 fields.time,
                 labels.time,
                 fields.prediction,
+                fields.challengers,
                 settings.spread_fields,
                 labels.chance,
             ]
         )
         self._single |= {"id"} if fields.id is None else set()
-        self._probabilities = _folded([fields.prediction] * settings.classifies)
+        self._probabilities = _folded([fields.prediction, fields.challengers] * settings.classifies)
         self._ignored = _folded([fields.ignore])
         self._on_the_way = {
             name[: dot.start()]

@@ -384,23 +384,26 @@ class Reader:
     def _is_whole(self, *spread: float | None) -> bool:
         return len(spread) - spread.count(None) == self._spread_count
 
-    def supplied(self, flat: dict[str, Any], layout: Layout) -> float | dict[str, float]:
+    def supplied(
+        self, flat: dict[str, Any], layout: Layout, challenger: str | None = None
+    ) -> float | dict[str, float]:
         """The prediction that a model served elsewhere put in the record."""
-        field = self._prediction_name
-        if layout.prediction is not None:
-            if (number := self._number(field, flat[layout.prediction])) is not None:
+        field = challenger or self._prediction_name
+        single, by_class = (
+            layout.challengers[field] if challenger else (layout.prediction, layout.probabilities)
+        )
+        if single is not None:
+            if (number := self._number(field, flat[single])) is not None:
                 return number
-        elif layout.probabilities and self._classifies:
-            if len(layout.probabilities) > (most := self.settings.limits.classes):
+        elif by_class and self._classifies:
+            if len(by_class) > (most := self.settings.limits.classes):
                 raise Unusable("too_many_classes", f"{field}: more classes than limits.classes ({most:,})")
-            if (named := self.settings.model.classes) and len(named) != len(layout.probabilities):
-                counts = (
-                    f"{len(layout.probabilities):,} probabilities, where model.classes names {len(named):,}"
-                )
+            if (named := self.settings.model.classes) and len(named) != len(by_class):
+                counts = f"{len(by_class):,} probabilities, where model.classes names {len(named):,}"
                 raise Unusable("not_a_probability", f"{field}: {counts}")
             chances = {
                 self.values.name(field, name) or "": number
-                for name, source in layout.probabilities
+                for name, source in by_class
                 if (number := self._number(source, flat[source])) is not None
             }
             if chances:

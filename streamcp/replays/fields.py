@@ -11,7 +11,7 @@ from streamcp.settings.sections import names
 from streamcp.text import folded, nearest, shown
 
 MOST_NAMES = 10_000
-_MAY_BE_OBJECTS = ("prediction", "feature", "input to monitor", "type to set")
+_MAY_BE_OBJECTS = ("prediction", "challenger", "feature", "input to monitor", "type to set")
 
 
 def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str | None, split: bool) -> None:
@@ -26,6 +26,7 @@ def require_fields(files: Sequence[LogFile], settings: Settings, label_time: str
         "label time": names(label_time),
         "model version": names(fields.model_version),
         "prediction": names(fields.prediction),
+        "challenger": fields.challengers,
         "model's spread": settings.spread_fields,
         "group": names(settings.conformal.groups),
         "label's chance": () if apart else names(settings.labels.chance),

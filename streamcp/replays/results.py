@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from streamcp.engine.events import CHANNELS, encode_lines
 from streamcp.engine.results import Results
 from streamcp.errors import Refused, Stopped
+from streamcp.replays.tables import flatten
 from streamcp.summary.summary import Summary
 
 _PARTIAL = ".streamcp-partial-"
@@ -50,8 +51,9 @@ def write_results(
     summary: Summary,
     out: Path,
     extras: Mapping[str, Callable[[], bytes]],
+    format: str = "jsonl",
 ) -> None:
-    """Write a JSON Lines file for each channel, summary.json, and then each of `extras` under its name.
+    """Write a file for each channel, summary.json, and then each of `extras` under its name.
 
     `summary` is told of every output. The folder must be `claimed`.
     """
@@ -61,6 +63,9 @@ def write_results(
             summary.add(results)
             for file, events in zip(files, results.channels, strict=True):
                 file.write(encode_lines(events))
+        stack.close()
+        if format != "jsonl":
+            flatten(scratch, format, summary.settings.conformal.levels)
         (scratch / "summary.json").write_bytes(summary.to_json())
         for name, content in extras.items():
             (scratch / name).write_bytes(content())

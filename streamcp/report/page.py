@@ -23,7 +23,7 @@ from streamcp.text import printable
 FILE_NAME = "report.html"
 MOST_CHARTED = 50
 MOST_CLASSES = 40
-MOST_GROUPS = 200
+MOST_PARTS = 200  # of each kind
 # With the chart library's 5 MB, these keep the page under 10 MB.
 _CHART_BYTES, _TABLE_BYTES = 3_000_000, 1_200_000
 
@@ -59,7 +59,11 @@ def render(collector: Collector, summary: Summary, source: str) -> bytes:
         headline=HEADLINES[figures["verdict"]],
         notes=list(notes(summary, figures)),
         alerts=list(first_alerts(summary)),
-        groups=sorted(figures.get("groups", ()), key=chance_of_misses)[:MOST_GROUPS],
+        parts=[
+            (kind, part)
+            for kind in ("version", "challenger", "group")
+            for part in sorted(figures.get(f"{kind}s", ()), key=chance_of_misses)[:MOST_PARTS]
+        ],
         data=data,
         json=_json(data).decode(),
         style=(own / "report.css").read_text("utf-8"),

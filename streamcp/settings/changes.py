@@ -9,6 +9,7 @@ from streamcp.settings import Settings
 from streamcp.settings.sections import BLEND_OR_LINEAR, names
 
 _TUNABLE = {
+    "fields": ("challengers",),
     "labels": ("wait", "max_pending", "default", "id", "target", "time", "grace", "in_order", "chance"),
     "conformal": (
         "bounds",
@@ -42,6 +43,8 @@ OF_EVENTS = ("fields.key", "fields.id", "fields.target", "model.task")  # with o
 # These say how to read and when to stop, and leave no trace in a key's state.
 _NEITHER = ("labels.mode", "limits.keys", "log.separator", "log.order")
 LEVELS = "conformal.epsilon"
+# The champion is built into state, but may become one of the challengers. So the ordered log has it too.
+CHAMPION, CHALLENGERS = "fields.prediction", "fields.challengers"
 # Format 1 left out a setting that had its default. Whatever the defaults become, such state was built with these.
 _LEFT_OUT_OF_SHAPE = {
     "seed": 0,
@@ -86,7 +89,7 @@ def shape_of(settings: Settings) -> dict[str, Any]:
     shape = _values(settings, tunable=False) | {"seed": settings.seed, LEVELS: settings.conformal.levels}
     shape |= {"fields.id": names(fields.id) or None, "fields.key": names(fields.key) or None}
     # An exact predictor cannot take over a calibrator's pending predictions, so that is more than a new model.
-    return _plain(shape | {"exactness": settings.exact})
+    return _plain(shape | {"exactness": settings.exact, CHALLENGERS: fields.challengers})
 
 
 def whole_shape(stored: dict[str, Any]) -> dict[str, Any]:
@@ -97,13 +100,17 @@ def tuning_of(settings: Settings) -> dict[str, Any]:
     chosen = {
         "labels.mode": "joined" if settings.joined else "inline",
         "labels.in_order": settings.settles_in_order,
+        CHAMPION: settings.fields.prediction,
     }
     return _plain(_values(settings, tunable=True) | chosen)
 
 
 def whole_tuning(stored: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """Format 1 kept `labels.in_order` with the shape, and left out the others at their defaults."""
-    return tuning_of(Settings()) | {"labels.in_order": bool(settings.labels.in_order)} | stored
+    own = _plain({"labels.in_order": bool(settings.labels.in_order), CHAMPION: settings.fields.prediction})
+    whole = tuning_of(Settings()) | own | stored
+    # From before a reset, which may have changed whether the model is served at all.
+    return whole if whole[CHAMPION] and own[CHAMPION] else whole | {CHAMPION: own[CHAMPION], CHALLENGERS: []}
 
 
 def with_values(settings: Settings, values: dict[str, Any]) -> Settings:
@@ -131,12 +138,13 @@ def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
 
 def require_fit(stored: dict[str, Any], settings: Settings, way_out: str, but: tuple[str, ...] = ()) -> None:
     stored, current = whole_shape(stored), shape_of(settings)
+    is_promoted = settings.prediction_name in stored.get(CHALLENGERS, ())
     changes = [
         "an exact predictor and a calibrated model cannot take over from each other"
         if path == "exactness"
         else f"{path} was {_spelt(stored.get(path, 'linear'))} and is now {_spelt(current[path])}"
         for path in differences(stored, current)
-        if path not in but
+        if path not in (*but, CHALLENGERS) and not (path == CHAMPION and is_promoted)
     ]
     if changes:
         raise Stopped(f"the stored state was built with other settings: {'; '.join(changes)}. {way_out}")

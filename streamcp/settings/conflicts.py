@@ -87,7 +87,9 @@ def _leaks(settings: Tables) -> Iterator[str]:
     fitted = {"conformal.groups": settings.conformal.groups, "labels.chance": labels.chance}
     for setting, target in (("fields.target", fields.target), ("labels.target", labels.target)):
         if target and folded(target) in {
-            folded(name) for role in (*known_early, settings.spread_fields) for name in names(role)
+            folded(name)
+            for role in (*known_early, settings.spread_fields, fields.challengers)
+            for name in names(role)
         }:
             yield f"{setting}: {target} cannot also be a feature, key, id, model version or prediction"
         for other in (
@@ -108,6 +110,11 @@ def conflicts(settings: Tables) -> Iterator[str]:
         yield "no target: name the field to predict with --target or fields.target"
     yield from _leaks(settings)
     yield from _fitting_conflicts(settings)
+    if fields.challengers and (len(names(fields.prediction)) != 1 or settings.flags_anomalies):
+        yield "fields.challengers are compared with a served prediction, so fields.prediction must name one field"
+    lineup = [folded(name) for name in (*names(fields.prediction), *fields.challengers)]
+    if fields.challengers and len(set(lineup)) < len(lineup):
+        yield "fields.challengers: each must differ from the others and from fields.prediction"
     if settings.model.classes and not (settings.classifies and fields.prediction):
         yield "model.classes names the columns of supplied probabilities, so it needs classes and fields.prediction"
     if len(set(map(as_text, settings.model.classes))) < len(settings.model.classes):

@@ -46,6 +46,7 @@ class Fields(Section, frozen=True):
     lower: str | None = None
     upper: str | None = None
     scale: str | None = None
+    challengers: Annotated[tuple[str, ...], Meta(max_length=8)] = ()
 
 
 class Model(Section, frozen=True):
@@ -146,6 +147,7 @@ class Kafka(Section, frozen=True):
     state: str | None = None
     log: str | None = None
     by_id: str | None = None
+    serving: str | None = None
     group: str | None = None
     partitions: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     replication_factor: Annotated[int, Meta(ge=1, le=100)] | None = None
@@ -276,7 +278,14 @@ class Tables(Section, frozen=True):
         of_labels = (labels.id, labels.target, labels.time, labels.chance, self.category_field)
         return tuple(
             name
-            for setting in (*roles, self.spread_fields, self.conformal.groups, *lists, *of_labels)
+            for setting in (
+                *roles,
+                self.spread_fields,
+                fields.challengers,
+                self.conformal.groups,
+                *lists,
+                *of_labels,
+            )
             for name in names(setting)
         )
 

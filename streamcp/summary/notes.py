@@ -17,6 +17,7 @@ _COUNTERS = {
     "labels_unmatched": "labels found no prediction",
     "keys_expired": "keys were dropped, as they were idle for longer than limits.key_idle",
     "values_dropped": "values of features were left out, as they were of the wrong type or past a limit",
+    "challenger_values_skipped": "predictions of challengers were missing or unusable, and were left out",
     "quantiles_crossed": "predictions had their lower quantile above the upper, so the two were swapped",
     "spreads_zero": "predictions had a spread of zero or less, and got a width learnt for those",
     "spreads_missing": "predictions lacked their spread, and got the usual width",
@@ -39,6 +40,7 @@ def notes(summary: Summary, figures: dict[str, Any]) -> Iterator[str]:
         if count := level["unbounded"]:
             yield f"{count:,} regions at {100 * level['epsilon']:g}% were unbounded, so cannot miss; sizes omit them."
     yield from _fitted(figures)
+    yield from _rollout(figures)
     if summary.settings.costs.threshold is not None and not (figures["binary"] or {}).get("decisions"):
         yield "No decisions were costed: that needs labels of two classes, one of them model.positive."
     for reason, count in summary.rejections.most_common():
@@ -92,6 +94,26 @@ def _fitted(figures: dict[str, Any]) -> Iterator[str]:
             yield "Their likeliest class was wrong {error_rate:.2%} of the time, by {scored:,} labels.".format_map(
                 own
             )
+
+
+def _rollout(figures: dict[str, Any]) -> Iterator[str]:
+    def fared(part: dict[str, Any]) -> str:
+        level = part["levels"][0]
+        size = "" if level["mean_size"] is None else f", at a mean size of {level['mean_size']:.4g}"
+        return (
+            f"missed {level['error_rate']:.1%} of {level['scored']:,} labels{size}"
+            if level["scored"]
+            else "is warming up"
+        )
+
+    versions = figures.get("versions", ())
+    for part in versions[-MOST_LISTED:] if len(versions) > 1 else ():
+        yield f"Version {shown(part['version'])} {fared(part)}."
+    for part in figures.get("challengers", ()):
+        losses = "Its mean loss was {mean_loss:.4g} against the champion's {champion_loss:.4g}: {verdict}.".format_map(
+            part
+        )
+        yield f"The challenger {shown(part['challenger'])} {fared(part)}. {losses}"
 
 
 def first_alerts(summary: Summary) -> Iterator[tuple[str, Alert]]:

@@ -23,12 +23,14 @@ from streamcp.summary.lapses import Lapses
 from streamcp.summary.overlap import Overlaps
 from streamcp.summary.point import PointTotals
 from streamcp.summary.pooling import Pooling
+from streamcp.summary.rollout import ChallengerTotals, VersionTotals
 from streamcp.summary.understanding import Understanding
 from streamcp.summary.verdict import Blindness, judge
 from streamcp.text import shown
 
 # More rows than this, and than this share, with one id and other values show that the field is no event's id.
 REUSED_IDS, REUSED_SHARE = 10, 0.01
+MOST_VERSIONS = 1000
 
 
 class Summary:
@@ -57,6 +59,10 @@ class Summary:
         self._coverage = CoverageTotals(settings.conformal.levels, by_key=bool(settings.fields.key))
         self._overlaps = Overlaps(settings)
         self._fitted = FittedTotals(settings) if settings.fitting else None
+        self._versions, self._challengers = (
+            VersionTotals(MOST_VERSIONS),
+            ChallengerTotals(settings.conformal.levels),
+        )
         self.pooling: Pooling | None = None
         self._point = PointTotals(settings.classifies)
         self._binary = BinaryTotals(settings) if settings.classifies and not settings.exact else None
@@ -65,6 +71,8 @@ class Summary:
         self._coverage.add(results)
         if not self.settings.flags_anomalies:
             self._labelling.add(results, self.settings.classifies)
+        self._versions.add(results)
+        self._challengers.add(results)
         if self._fitted:
             self._fitted.add(results)
         if self.pooling:
@@ -158,6 +166,13 @@ class Summary:
             ],
         }
         figures |= self._fitted.figures(total.predictions, ends) if self._fitted else {}
+        if self.settings.fields.model_version:
+            figures["versions"] = [
+                {"version": name, "scored": own.scored, "levels": own.figures(task, ends)}
+                for name, own in self._versions.by_name()
+            ]
+        if self.settings.fields.challengers:
+            figures["challengers"] = self._challengers.figures(task, ends)
         return judge(figures, self._blindness(), self.first_alerts, self.lapses) | figures
 
     def _blindness(self) -> Blindness:

@@ -74,6 +74,7 @@ class Understanding:
             return "class" if self._settings.classifies else "number"
         return {
             "prediction": "number",
+            "challenger": "number",
             "spread": "number",
             "chance": "number",
             "time": "time",

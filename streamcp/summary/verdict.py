@@ -136,8 +136,9 @@ def _tail(part: dict[str, Any], rate: float) -> float:
 
 
 def _failed_parts(figures: dict[str, Any]) -> Iterator[str]:
-    """The groups and classes that missed more than chance explains, and the automated events if they did."""
-    for name, parts in (("group", figures.get("groups", ())), ("class", figures.get("classes", ()))):
+    """The groups, classes, versions and automated events that missed more than chance explains."""
+    for name, plural in (("group", "groups"), ("class", "classes"), ("version", "versions")):
+        parts = figures.get(plural, ())
         failed = [part for part in parts if chance_of_misses(part) < SIGNIFICANCE / len(parts)]
         for part in sorted(failed, key=chance_of_misses)[:MOST_LAPSES]:
             yield f"The {name} {shown(part[name])} missed more than chance explains."

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from streamcp.cli.config import load_settings
 from streamcp.engine import Refused
+from streamcp.settings.files import load_settings
 
 TOML = 'name = "fares"\n[fields]\ntarget = "fare"\n[conformal]\nwindow = 10\n'
 

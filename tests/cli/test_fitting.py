@@ -69,7 +69,8 @@ def test_quantiles_bounds_distributions_and_groups_together(replay, delay):
         summary["thresholds"][0]["observed"], abs=0.03
     )
     assert (
-        "outside conformal.bounds" in run.out and "<td>busy=true</td>" in Path("out/report.html").read_text()
+        "outside conformal.bounds" in run.out
+        and "<td>group busy=true</td>" in Path("out/report.html").read_text()
     )
 
 

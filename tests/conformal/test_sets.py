@@ -139,3 +139,19 @@ def test_too_few_scores_admit_any_label():
     calibrator.run(*honest(8))
     prediction = calibrator.predict_region({0: 1.0})
     assert prediction.warming_up and "anything" in prediction.region
+
+
+def test_late_labels_need_no_seq():
+    calibrator, rng, outcomes = (
+        ClassificationCalibrator(calibration="window", score="adaptive_set", allow_empty=True),
+        default_rng(0),
+        [],
+    )
+    for chances in rng.uniform(0.9, 1, size=(8, 500)).tolist():
+        issued = [calibrator.predict_region({"a": chance, "b": 1 - chance}) for chance in chances]
+        outcomes += [
+            calibrator.observe(own, "a" if rng.random() < own.probabilities["a"] else "b") for own in issued
+        ]
+    assert [outcome.seq for outcome in outcomes] == list(range(4000))
+    by_batch = np.array([bool(outcome.missed) for outcome in outcomes]).reshape(8, -1).mean(axis=1)
+    assert by_batch[1:] == pytest.approx(0.1, abs=0.05)

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from streamcp.cli.config import load_settings
+from streamcp.settings.files import load_settings
 from tests.support.broker import IMAGE, free_port
 from tests.support.pipeline import Worker, eventually
 

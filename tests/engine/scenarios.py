@@ -23,7 +23,10 @@ _SETUPS = {
         "class",
         {"model": _CLASSES | {"kind": "knn", "k": 2, "window": 60}, "conformal": {"mondrian": "label"}},
     ),
-    "supplied": ("number", {"fields": {"prediction": "guess"}, "conformal": {"mondrian": "shop"}}),
+    "supplied": (
+        "number",
+        {"fields": {"prediction": "guess", "challengers": ["a"]}, "conformal": {"mondrian": "shop"}},
+    ),
     "auto_classes": (
         "class",
         {"model": _CLASSES, "fields": {"lags": [2]}, "conformal": {"mondrian": "label"}},

@@ -13,7 +13,10 @@ from tests.engine.driving import MODELS, settings
 @pytest.mark.parametrize(
     ("sections", "message"),
     [
-        ({"conformal": {"epsilom": 0.1}}, "unknown setting conformal.epsilom; did you mean epsilon?"),
+        (
+            {"conformal": {"epsilom": 0.1}},
+            "unknown setting conformal.epsilom; did you mean epsilon or class_epsilon?",
+        ),
         ({"epsilon": 0.1}, "did you mean conformal.epsilon?"),
         ({"conformal": 3}, "setting conformal"),
         ({"conformal": {"epsilon": 90}}, "setting conformal.epsilon"),

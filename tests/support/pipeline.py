@@ -14,9 +14,9 @@ from collections import defaultdict
 from unittest import mock
 
 from streamcp.cli import main
-from streamcp.cli.config import load_settings
 from streamcp.kafka.cluster import connect
 from streamcp.kafka.commands.tail import tail
+from streamcp.settings.files import load_settings
 from tests.support.forked import Forked
 
 QUICK = {"commit_interval": "100ms", "session_timeout": "4s", "transaction_timeout": "5s"}

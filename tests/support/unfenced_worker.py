@@ -7,8 +7,8 @@ from confluent_kafka import Consumer
 from kafka.structs import ConsumerGroupMetadata
 
 from streamcp.cli import main
-from streamcp.cli.config import load_settings
 from streamcp.kafka.commit import Transactions
+from streamcp.settings.files import load_settings
 from tests.support.frozen_worker import freeze_once
 
 

@@ -116,7 +116,7 @@ class NumberFitting:
         return dict(zip(fit.quantiles, labels, strict=True)), dict(zip(fit.thresholds, chances, strict=True))
 
     def settle(
-        self, terms: Terms, group: Block, issued: Prediction[Intervals], y: float, weight: Weight
+        self, terms: Terms, group: Block, issued: Prediction[Intervals], seq: int, y: float, weight: Weight
     ) -> Outcome:
         point, regions, extras = issued.point, issued.levels, issued.extras or NO_EXTRAS
         frame = extras.frame or Frame(point, None, 1.0, point, 0.0)
@@ -125,7 +125,7 @@ class NumberFitting:
         mask = sum([(within not in region) << at for at, region in enumerate(regions)])
         origin, error = terms.origin(frame.centre), _limited((within - frame.centre) / frame.stretch)
         rank, delay = intervals.settle_judged.call(
-            group.handle, issued.ticket, origin, origin + error, issued.seq, mask, weight.share, weight.copies
+            group.handle, issued.ticket, origin, origin + error, seq, mask, weight.share, weight.copies
         )
         if extras.groups:
             warm = {region.epsilon: within not in region for region in regions if not region.unbounded}
@@ -134,7 +134,7 @@ class NumberFitting:
             self._spread.learn(frame, within, delay)
             self._learn(terms, issued, frame, within, weight.copies)
         return Outcome(
-            issued.seq,
+            seq,
             y,
             abs(y - point),
             rank if rank == rank else None,

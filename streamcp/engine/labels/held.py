@@ -24,3 +24,5 @@ class Held(Struct, Generic[Region], array_like=True, omit_defaults=True, gc=Fals
     """The example's, if lags go by time."""
     rehearsal: Prediction[Region] | None = None
     """What a fresh model that is on trial would have issued."""
+    shadows: dict[str, Prediction[Region]] | None = None
+    """The challengers' predictions."""

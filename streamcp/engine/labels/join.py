@@ -190,6 +190,8 @@ class Join:
         )
         if self._context.lags:
             held.time = self._context.time_for_lags(reading)
+        if scorer.challengers:
+            held.shadows = scorer.challengers.rehearse(reading, prediction)
         if scorer.renewal and scorer.renewal.rival:
             held.rehearsal = scorer.renewal.rehearse(prediction, Features.of(prediction.x), reading.time)
         if (

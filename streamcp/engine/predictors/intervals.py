@@ -1,5 +1,7 @@
 """One key's intervals, around a point prediction."""
 
+import math
+from array import array
 from datetime import datetime
 from typing import Any
 
@@ -71,24 +73,41 @@ class IntervalPredictor(Calibrated):
         return event
 
     def rehearse(
-        self, features: Features, issued: Prediction[Intervals], time: datetime | None
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given
     ) -> Prediction[Intervals]:
-        """As `predict`, but whole and off the tape, for `review`."""
-        category, seq = issued.category, issued.seq
-        if issued.extras:
-            return self.predict(features, None, category, seq, Given(time, groups=issued.extras.groups))
-        point = self.predict(features, None, category, seq, None)
-        return structs.replace(
-            self.calibrator._issue(point.point, category, seq, None, time), memo=point.memo
-        )
+        point = self.predict(features, supplied, category, seq, given if self.groups is None else None)
+        if self.groups is None:
+            return point
+        whole = self.calibrator._issue(point.point, category, seq, None, given.time)
+        return structs.replace(whole, memo=point.memo) if point.memo else whole
 
     def review(
         self, rehearsal: Prediction[Intervals], features: Features, y: float, chance: float | None
-    ) -> float:
-        """Return its loss."""
+    ) -> bytes:
         if self.model is not None:
             self.model.learn(features, y, rehearsal)
-        return self.calibrator._settle(rehearsal, y, chance).score
+        return row_of(self.calibrator._settle(rehearsal, y, chance), self.calibrator.epsilons)
+
+    def is_sound(self, answered: Prediction[Intervals]) -> bool:
+        frame, regions = answered.extras and answered.extras.frame, answered.levels
+        ends = [end for region in regions for ends in region.intervals for end in ends]
+        return (
+            intervals.is_sound(answered.ticket, len(regions), self.calibrator.calibration == "adaptive")
+            and all(len(region.intervals) == 1 for region in regions)
+            and not any(map(math.isnan, ends))
+            and (
+                not frame
+                or (frame.stretch > 0 and all(abs(value or 0) < 1e200 for value in structs.astuple(frame)))
+            )
+        )
+
+    def adopted(self, answered: Prediction[Intervals]) -> Prediction[Intervals]:
+        """The tape's loop makes its event from the ticket, and judges it by that."""
+        if self.groups is None:
+            return answered
+        ends = array("d", [end for region in answered.levels for end in region.intervals[0]]).tobytes()
+        ticket = answered.ticket[:8] + ends + answered.ticket[8 + len(ends) :]
+        return structs.replace(answered, levels=(), warming_up=False, ticket=ticket, extras=None)
 
     def takes_na(self, prediction: Prediction[Intervals]) -> bool:
         return False
@@ -110,7 +129,7 @@ class IntervalPredictor(Calibrated):
 
     def releveled(self, kept: Prediction[Intervals], old: Levels) -> Prediction[Intervals]:
         new = self.calibrator.epsilons
-        moved = with_levels(kept, new, classifies=False) if kept.extras else structs.replace(kept, levels=())
+        moved = with_levels(kept, new, classifies=False) if kept.levels else kept
         return structs.replace(moved, ticket=intervals.releveled(kept.ticket, old, new))
 
     def as_served(self, kept: Prediction[Any], published: Prediction[Any] | None = None) -> Prediction[Any]:

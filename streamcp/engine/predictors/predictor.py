@@ -73,6 +73,26 @@ class Predictor(Protocol):
         """Take its own parts out of `parts`."""
 
 
+class Rehearser(Predictor, Protocol):
+    """One that can also work apart from a key's tape: as a rival, as a challenger, or in a `kafka.Reader`."""
+
+    calibrator: Any
+
+    def rehearse(
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given
+    ) -> Prediction[Any]:
+        """As `predict`, but always with its regions."""
+
+    def review(self, rehearsal: Prediction[Any], features: Features, y: Any, chance: float | None) -> bytes:
+        """As `observe`, but always gives the score row."""
+
+    def is_sound(self, answered: Prediction[Any]) -> bool:
+        """Whether kernels can take a rehearsal that has come from another process."""
+
+    def adopted(self, answered: Prediction[Any]) -> Prediction[Any]:
+        """Such a one, in the form that `predict` gives."""
+
+
 # Which settings each serves, and what makes it from them and a seed. The first that fits is taken.
 PREDICTORS: list[tuple[Callable[[Settings], bool], Callable[[Settings, int], Predictor]]] = [
     (lambda settings: settings.flags_anomalies, Flagger),  # type: ignore[list-item]  # it is never given a label

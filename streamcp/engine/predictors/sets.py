@@ -1,5 +1,6 @@
 """One key's sets of classes, around probabilities."""
 
+import math
 import struct
 from collections.abc import Collection
 from datetime import datetime
@@ -10,10 +11,12 @@ from msgspec import UNSET, structs
 from streamcp.conformal import ClassificationCalibrator, LabelSet, Prediction, checks, sets
 from streamcp.conformal.classes import UnknownClass, plain_match, side_of
 from streamcp.conformal.fitting.options import Given
+from streamcp.conformal.fitting.probabilities import FORECASTS
 from streamcp.conformal.levels import Levels, with_levels
+from streamcp.conformal.prediction import NO_EXTRAS
 from streamcp.conformal.score_row import CHANCE, row_width
 from streamcp.engine.events import SetEvent, set_event
-from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, loss_of, served_row
+from streamcp.engine.predictors.calibrated import Calibrated, calibrator_options, served_row
 from streamcp.errors import Unusable
 from streamcp.features import Features
 from streamcp.records.numbers import spells_number
@@ -72,20 +75,37 @@ class SetPredictor(Calibrated):
         return self.calibrator._issue(supplied, category, seq, None, b"", groups)
 
     def rehearse(
-        self, features: Features, issued: Prediction[LabelSet], time: datetime | None
+        self, features: Features, supplied: Any, category: str | None, seq: int, given: Given
     ) -> Prediction[LabelSet]:
-        return self.predict(
-            features,
-            None,
-            issued.category,
-            issued.seq,
-            Given(groups=issued.extras.groups) if issued.extras else None,
-        )
+        return self.predict(features, supplied, category, seq, given)
 
     def review(
         self, rehearsal: Prediction[LabelSet], features: Features, y: str, chance: float | None
-    ) -> float:
-        return loss_of(rehearsal, y, self.observe(rehearsal, features, y, chance)[2])
+    ) -> bytes:
+        return bytes(self.observe(rehearsal, features, y, chance)[2])
+
+    def is_sound(self, answered: Prediction[LabelSet]) -> bool:
+        count, extras = len(answered.classes), answered.extras or NO_EXTRAS
+        return (
+            len(answered.ticket) == 8 * sets.TICKET_COLUMNS * (count + 1)
+            and count == len(answered.class_p_values) == len(answered.class_probabilities) > 0
+            and count == len(extras.probabilities or answered.classes)
+            and len(extras.forecasts) in (0, 8 * (FORECASTS + 1) * count)
+            and all(type(name) is type(answered.point) for name in answered.classes)
+            and all(name in answered.classes for region in answered.levels for name in region.labels)
+            and not any(map(math.isnan, memoryview(answered.ticket).cast("d")))
+            and all(
+                0 <= chance <= 1.001
+                for chance in (
+                    *answered.class_probabilities,
+                    *(extras.probabilities or ()),
+                    *memoryview(extras.forecasts).cast("d"),
+                )
+            )
+        )
+
+    def adopted(self, answered: Prediction[LabelSet]) -> Prediction[LabelSet]:
+        return answered
 
     def hand_down(self, fresh: Any) -> bool:
         fresh.two_classes = self.two_classes  # the names of the sides outlive a model

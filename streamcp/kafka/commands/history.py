@@ -56,6 +56,8 @@ class History:
         self._reached = dict(self._starts)
         self._tried, self._tuning = self._settings_to_try(), dict[str, Any]()
         self._check_start()
+        if self._other or self._tried:
+            self.engine.keys.ignore_answers()
 
     @property
     def share_done(self) -> float:

@@ -26,16 +26,24 @@ def read_state(cluster: Cluster, number: int) -> Steps[Contents]:
 
 
 def recent_cursor(cluster: Cluster) -> Cursor | None:
-    """The first shard's, without reading its keys or waiting for a transaction."""
-    partition, look, value = Partition(cluster.topics.state, 0), FIRST_LOOK, None
-    start, end = (cluster.admin.offsets([partition], edge)[partition] for edge in ("start", "stable"))
-    while value is None and start < end:
-        cluster.inbox.open(partition, first := max(start, end - look), QUEUED)
-        for message in cluster.inbox.until(partition, end):
-            if message is None:
-                cluster.inbox.poll(0.1)
-            elif message.key == CURSOR:
-                value = message.value
-        cluster.inbox.close(partition)
-        end, look = first, 8 * look
-    return cursor_in(partition, value) if value else None
+    """The first shard's."""
+    return recent_cursors(cluster, [Partition(cluster.topics.state, 0)]).get(0)
+
+
+def recent_cursors(cluster: Cluster, partitions: list[Partition]) -> dict[int, Cursor]:
+    """By shard, without reading any keys or waiting for a transaction."""
+    starts, ends = (cluster.admin.offsets(partitions, edge) for edge in ("start", "stable"))
+    values, look = dict[Partition, bytes | None](), FIRST_LOOK
+    while left := [p for p in partitions if p not in values and starts[p] < ends[p]]:
+        firsts = {partition: max(starts[partition], ends[partition] - look) for partition in left}
+        for partition, first in firsts.items():
+            cluster.inbox.open(partition, first, QUEUED)
+        for partition in left:
+            for message in cluster.inbox.until(partition, ends[partition]):
+                if message is None:
+                    cluster.inbox.poll(0.1)
+                elif message.key == CURSOR:
+                    values[partition] = message.value
+            cluster.inbox.close(partition)
+        ends, look = ends | firsts, 8 * look
+    return {partition.number: cursor_in(partition, value) for partition, value in values.items() if value}

@@ -19,6 +19,7 @@ from msgspec import Struct
 from streamcp.engine.state.snapshot import Parts, Reset, seal, unseal
 from streamcp.errors import Stopped
 from streamcp.kafka.client.transport import Message, Partition
+from streamcp.kafka.glance import Glance
 from streamcp.settings.changes import LEVELS, whole_shape
 from streamcp.text import shown
 
@@ -56,6 +57,7 @@ class Cursor(Struct):
     """Each set of ε that the shard has had, with the offset in the log from which it held."""
     release: str = ""
     """Of the code that made the output since the floor. Empty for 1.0.0."""
+    glance: Glance | None = None
 
     def __post_init__(self) -> None:
         self.shape = whole_shape(self.shape)

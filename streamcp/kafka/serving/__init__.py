@@ -1,0 +1,1 @@
+"""Regions inside a request: workers publish each key's calibration, and a `Reader` answers from it."""
