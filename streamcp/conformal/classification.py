@@ -353,7 +353,7 @@ class ClassificationCalibrator(Calibrator):
         # Predicting changes nothing, so only its contents can tell an event from the others that wait.
         draw = (
             seq + (zlib.crc32(ascii((chances, x)).encode()) << 30)
-            if self._is_late and not is_numbered
+            if (self._is_late or not seq) and not is_numbered
             else seq
         )
         if category is not None:

@@ -69,9 +69,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
         bounds: Sequence[float | None] | None = None,
         integer: bool = False,
         side: Side = "both",
-        quantiles: Sequence[float] = (),
-        thresholds: Sequence[float] = (),
-        groups: Sequence[str] = (),
+        quantiles: Sequence[float] | None = None,
+        thresholds: Sequence[float] | None = None,
+        groups: Sequence[str] | None = None,
         prior: PriorSource = None,
     ) -> None:
         if mondrian == "label":
@@ -95,9 +95,9 @@ class ConformalRegressor(base.Wrapper[base.Regressor], base.Regressor):
             bounds=bounds,
             integer=integer,
             side=side,
-            quantiles=quantiles,
-            thresholds=thresholds,
-            groups=groups,
+            quantiles=quantiles or (),
+            thresholds=thresholds or (),
+            groups=groups or (),
             prior=prior,
         )
         self._is_plain = lower is upper is None and not self._calibrator._is_fitted
@@ -225,7 +225,7 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
         mondrian: str | None = None,
         allow_empty: bool = False,
         seed: int = 0,
-        groups: Sequence[str] = (),
+        groups: Sequence[str] | None = None,
         prior: PriorSource = None,
         probabilities: bool = False,
         class_epsilon: Mapping[Any, float] | None = None,
@@ -252,7 +252,7 @@ class ConformalClassifier(base.Wrapper[base.Classifier], base.Classifier):
             mondrian=by_label,
             allow_empty=allow_empty,
             seed=seed or 0,
-            groups=groups,
+            groups=groups or (),
             prior=prior,
             probabilities=probabilities,
             class_epsilon=class_epsilon,

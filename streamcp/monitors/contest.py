@@ -1,6 +1,7 @@
 """Whether a challenger's predictions are better or worse than the champion's, on the same events."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Struct, field
@@ -10,12 +11,15 @@ from streamcp.monitors.alerts import Alert, firing, percent, resolved
 from streamcp.monitors.losses import PairedTest
 
 BETTER, WORSE = "challenger_better", "challenger_worse"
-FALSE_CALL = 0.001  # the chance of ever calling an equal challenger better, and again of calling it worse
-MARGIN = 0.02  # over millions of events, any two models differ
+FALSE_CALL = 0.005  # the chance of ever calling an equal challenger better, and again of calling it worse
+MARGIN = 0.01  # over millions of events, any two models differ
 FIRST_BETS = 40  # pairs: fewer cannot show how the differences cluster
 MEMORY = 2000  # pairs behind the size of the difference
-SPANS = (8, 64, 512)  # pairs, over which the differences' dependence is measured
+SPANS = (1, 4, 16, 64, 256)  # pairs, over which the differences' dependence is measured
 INDEPENDENT = 1.6  # a smaller inflation of their variance is within its estimate's error
+SAFETY = 2.0  # a short history understates it
+# The variance of the gap between two moving means, for independent differences of variance 1.
+_IF_INDEPENDENT = [1 / (2 * a - 1) + 1 / (2 * b - 1) - 2 / (a + b - 1) for a, b in pairwise(SPANS)]
 
 
 def loss_of(prediction: Prediction[Any], error: float) -> float:
@@ -25,31 +29,35 @@ def loss_of(prediction: Prediction[Any], error: float) -> float:
 
 
 class Dependence(Struct, array_like=True):
-    """By how much a mean of successive differences varies more than that of independent ones would."""
+    """By how much a mean of successive differences varies more than that of independent ones would.
 
-    mean: float = 0.0
-    variance: float = 0.0
+    Each moving mean is measured against the next longer, so a lasting change of level does not pass for dependence.
+    """
+
     moving: list[float] = field(default_factory=lambda: [0.0] * len(SPANS))
-    variances: list[float] = field(default_factory=lambda: [0.0] * len(SPANS))
+    variances: list[float] = field(default_factory=lambda: [0.0] * (len(SPANS) - 1))
 
     def take(self, difference: float, count: int) -> None:
-        rate = max(1 / count, 1 / (10 * MEMORY))
-        self.mean += rate * (difference - self.mean)
-        self.variance += rate * ((difference - self.mean) ** 2 - self.variance)
-        for at, span in enumerate(SPANS):
-            self.moving[at] += (difference - self.moving[at]) / min(span, count)
-            self.variances[at] += rate * ((self.moving[at] - self.mean) ** 2 - self.variances[at])
+        self.moving = [
+            mean + (difference - mean) / min(span, count)
+            for mean, span in zip(self.moving, SPANS, strict=True)
+        ]
+        for at, (shorter, longer) in enumerate(pairwise(self.moving)):
+            self.variances[at] += ((shorter - longer) ** 2 / _IF_INDEPENDENT[at] - self.variances[at]) / min(
+                count, MEMORY
+            )
 
     def inflation(self) -> float:
-        largest = max((2 * span - 1) * own for span, own in zip(SPANS, self.variances, strict=True))
-        return largest / self.variance if largest > INDEPENDENT * self.variance > 0 else 1.0
+        """The shortest spans, which are known best, say whether there is any."""
+        first, second, *_ = self.variances
+        return SAFETY * max(self.variances) / first if second > INDEPENDENT * first > 0 else 1.0
 
 
 class ChallengerMonitor(Struct):
     """A paired sequential test of two models' losses, which is valid however often it is read.
 
     A loss is the size of an error, or for classes the square loss. If the challenger is no better given the past, the
-    chance of ever calling it better is at most 0.001; and the same for worse. An incident ends once its difference
+    chance of ever calling it better is at most 0.005; and the same for worse. An incident ends once its difference
     has gone.
 
     Examples
@@ -87,13 +95,13 @@ class ChallengerMonitor(Struct):
         # The kth pair's fresh bet starts from 1/k(k + 1), and those sum to 1.
         bets = max(self.count - FIRST_BETS, 1)
         floor, needed = -math.log(bets * (bets + 1)), -math.log(FALSE_CALL)
-        boldness = (self.count > FIRST_BETS) / self.dependence.inflation()
+        power = (self.count > FIRST_BETS) / self.dependence.inflation()
         if self.open:  # against the side that lost, to be within half the margin
             margins = (0.0, -MARGIN / 2) if self.open.kind == BETTER else (-MARGIN / 2, 0.0)
         else:
             margins = (MARGIN, MARGIN)
         ahead, behind = (
-            test.take(*pair, margin, 2 * needed, floor if not self.open else 0.0, boldness)
+            test.take(*pair, margin, 2 * needed, floor if not self.open else 0.0, power)
             >= needed * (1 + bool(self.open) / 2)
             for test, pair, margin in zip(
                 self.tests, ((first, second), (second, first)), margins, strict=True

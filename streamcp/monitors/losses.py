@@ -70,13 +70,16 @@ class PairedTest(Struct, array_like=True):
         margin: float,
         most: float,
         floor: float = 0.0,
-        boldness: float = 1.0,
+        power: float = 1.0,
     ) -> float:
-        """Return the logarithm of the wealth. No bet's grows past `most`, so that old gains do not last."""
+        """Return the logarithm of the wealth. No bet's grows past `most`, so that old gains do not last.
+
+        A `power` below 1 tempers the payoffs, for differences that come in runs. The bounds still hold.
+        """
         scale = self.first + self.second
         lead = min(max(((1 - margin) * first - second) / scale, -1.0), 1.0) if scale > 0 else 0.0
         self.log_wealths = [
-            min(max(wealth + math.log1p(boldness * stake * lead), floor), most)
+            min(max(wealth + power * math.log1p(stake * lead), floor), most)
             for stake, wealth in zip(STAKES, self.log_wealths or [floor] * len(STAKES), strict=True)
         ]
         self.count += 1

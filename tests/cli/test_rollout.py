@@ -11,16 +11,18 @@ SERVED = ["--target", "y", "--prediction", "old"]
 
 
 def rows(count, seed=0):
-    rng = Random(seed)
-    return [
-        {"y": 0, "old": rng.gauss(0, 1), "new": rng.gauss(0, 0.5), "same": rng.gauss(0, 1)}
-        for _ in range(count)
-    ]
+    rng, errors = Random(seed), {"y": 0, "old": 1, "new": 0.5, "same": 1}
+    labels = [rng.gauss(0, 100) for _ in range(count)]
+    return [{name: rng.gauss(y, error) for name, error in errors.items()} for y in labels]
 
 
 def test_a_canary_is_not_hidden_in_the_overall_rate(replay):
     log = [
-        {"y": row["y"], "old": row["old"] * (1 + (n % 10 == 0)), "build": "v1" if n % 10 else "v2"}
+        {
+            "y": row["y"],
+            "old": row["old"] + (row["old"] - row["y"]) * (n % 10 == 0),
+            "build": "v1" if n % 10 else "v2",
+        }
         for n, row in enumerate(rows(3000))
     ]
     run = replay(log_of(log), *SERVED, *sets("fields.model_version=build"), "--delay", "5")
@@ -63,10 +65,8 @@ def test_a_promoted_challenger_keeps_its_calibration_and_no_other_field_can_take
     run = replay(*words, "--prediction", "new", "--challenger", "old", out="promoted")
     lower, upper = run.events("predictions")[0]["regions"][0]["intervals"][0]
     assert upper - lower == pytest.approx(1.64, rel=0.3) and run.summary["challengers"][0]["scored"] == 200
-    assert [(alert["kind"], alert["status"]) for alert in run.events("alerts")][0] == (
-        "challenger_better",
-        "resolved",
-    )
+    ended = run.events("alerts")[0]
+    assert (ended["kind"], ended["status"]) == ("challenger_better", "resolved")
     assert "fields.prediction was" in replay(*words, "--prediction", "same", out="other").err
 
 
