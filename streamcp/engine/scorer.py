@@ -263,7 +263,8 @@ class Scorer:
         return category
 
     def _given(self, reading: Reading) -> Given:
-        given, most = self.context.reader.given(reading), self.context.limits.categories
+        given = self.context.reader.given(reading.cell, reading.layout, reading.time)
+        most = self.context.limits.categories
         new = [group for group in given.groups if group not in self._categories]
         if new and len(self._categories) + len(new) > most:
             raise Unusable(

@@ -6,9 +6,9 @@ own. The rehearsal's ticket says how many labels its copy had seen, so a stale c
 """
 
 import base64
-import hashlib
 import math
 import uuid
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +25,7 @@ from streamcp.errors import Unusable
 from streamcp.features import NO_FEATURES
 from streamcp.records.layout import ANSWERED
 from streamcp.records.reader import Reader
-from streamcp.records.reading import LABEL_ONLY, Reading, Unread
+from streamcp.records.reading import Reading, Unread
 from streamcp.records.record import Record
 from streamcp.settings import Settings
 from streamcp.settings.changes import LEVELS, with_values
@@ -131,30 +131,26 @@ class Server:
 
     def answer(self, values: Mapping[str, Any], staleness: float) -> tuple[Answer, bytes]:
         """Also gives the record to publish. Raises `Unusable`."""
-        reader, reading = self._reader, self.read(values)
-        if reading.role == LABEL_ONLY:
-            raise Unusable(
-                "missing_prediction", f"{self.settings.fields.target}: a record with a target is a label"
-            )
-        id, flat, layout = reading.id or uuid.uuid4().hex, reading.flat, reading.layout
-        predictor = self._predictors.get(reading.key, self._fresh)
-        given = reader.given(reading) if self._is_fitted else Given(reading.time)
+        reader = self._reader
+        flat, layout, key, own_id, time = reader.example(Record("", dict(values)))
+        id, predictor = own_id or uuid.uuid4().hex, self._predictors.get(key, self._fresh)
+        given = reader.given(flat.__getitem__, layout, time) if self._is_fitted else Given(time)
+        category = layout.category and reader.values.name(layout.category, flat[layout.category])
         # Its seq is not known yet, so the id numbers its random draws.
-        number = int.from_bytes(hashlib.blake2b(id.encode(errors="replace"), digest_size=7).digest())
-        own = predictor.rehearse(
-            NO_FEATURES, reader.supplied(flat, layout), reader.category(reading), number, given
-        )
-        event: Any = predictor.event(own, id, reading.key, reading.time)
+        number = zlib.crc32(id.encode(errors="replace"))
+        own = predictor.rehearse(NO_FEATURES, reader.supplied(flat, layout), category, number, given)
+        event: Any = predictor.event(own, id, key, time)
         answer = Answer(
-            *(event.prediction, event.regions, own.warming_up, number, own.category),
-            classes=tuple(getattr(event, "p_values", ())),
+            *(event.prediction, event.regions, own.warming_up, number, category),
+            classes=tuple(event.p_values) if own.classes else (),
             class_p_values=own.class_p_values,
             class_probabilities=own.class_probabilities,
             extras=own.extras,
             event=event,
             staleness=staleness,
         )
-        kept = {source: flat[source] for source in layout.kept} | (
-            {} if reading.named else {(layout.id or ["id"])[0] or "id": id}
-        )
-        return answer, Record("", kept | {ANSWERED: base64.b64encode(_pack(own)).decode()}).as_bytes()
+        kept = {source: flat[source] for source in layout.kept}
+        if own_id is None:
+            kept[(layout.id or ["id"])[0] or "id"] = id
+        kept[ANSWERED] = base64.b64encode(_pack(own)).decode()
+        return answer, Record("", kept).as_bytes()

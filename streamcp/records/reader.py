@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import repeat
 from operator import is_
 from typing import Any
@@ -205,6 +206,20 @@ class Reader:
                     batch.faults.update((table.places[row], error) for row, error in table.failed.items())
         return batch
 
+    def example(
+        self, record: Record
+    ) -> tuple[dict[str, Any], Layout, str | None, str | None, datetime | None]:
+        """One example's fields, layout, key, id and time, in a third of the time that a table of one would take."""
+        (flat, layout), fields = self.open(record), self.settings.fields
+        self._require_shape(flat, layout)
+        target = layout.label_target
+        if target and self.label(target, flat[target]) not in (None, *NA) and self._joined:
+            raise Unusable("missing_prediction", f"{target}: a record with a target is a label")
+        if (id := self.name_in(flat, layout.id)) is None and fields.id:
+            raise _absent("missing_id", ", ".join(names(fields.id)), flat)
+        time = self.values.time(layout.time, flat[layout.time]) if layout.time else None
+        return flat, layout, self.name_in(flat, layout.key), id, time
+
     def labels(self, table: Table, target: str | None) -> Sequence[Any]:
         if self.settings.flags_anomalies:  # a target only keeps its field out of the features
             return [None] * len(table)
@@ -363,18 +378,16 @@ class Reader:
         source = reading.layout.version
         return None if source is None else self.values.name(source, reading.cell(source))
 
-    def given(self, reading: Reading) -> Given:
+    def given(self, cell: Callable[[str], Any], layout: Layout, time: datetime | None) -> Given:
         """What an example says beside its prediction."""
-        layout, values = reading.layout, self.values
-        lower, upper, scale = self._spread(reading.cell, layout)
+        values = self.values
+        lower, upper, scale = self._spread(cell, layout)
         groups = [
-            f"{name}={(source and values.name(source, reading.cell(source))) or ''}"
+            f"{name}={(source and values.name(source, cell(source))) or ''}"
             for name, source in layout.groups.items()
         ]
         is_whole = self._is_whole(lower, upper, scale)
-        return Given(
-            reading.time, *((lower, upper, scale) if is_whole else (None, None, None)), tuple(groups)
-        )
+        return Given(time, *((lower, upper, scale) if is_whole else (None, None, None)), tuple(groups))
 
     def _spread(self, cell: Callable[[str], Any], layout: Layout) -> list[float | None]:
         return [
