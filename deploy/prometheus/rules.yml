@@ -78,7 +78,7 @@ groups:
           runbook: docs/runbook.md#streamcpworkerstuck
 
       - alert: StreamcpWorkerDown
-        expr: up{job="streamcp"} == 0
+        expr: up == 0 and on (job, instance) last_over_time(streamcp_partitions[1h]) or up{job="streamcp"} == 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -90,7 +90,7 @@ groups:
       - alert: StreamcpNoWorker
         expr: |
           (max_over_time(pipeline:streamcp_ready_partitions:sum[1d]) unless pipeline:streamcp_ready_partitions:sum)
-          or on () absent(up{job="streamcp"} == 1)
+          or on () absent(streamcp_partitions)
         for: 3m
         labels: {severity: critical}
         annotations:

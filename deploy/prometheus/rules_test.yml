@@ -270,6 +270,26 @@ tests:
               summary: "No worker runs fares"
               runbook: docs/runbook.md#streamcpnoworker
 
+  - name: the scrape job may have any name
+    interval: 1m
+    input_series:
+      - series: 'up{job="pods", instance="a"}'
+        values: 1x10
+      - series: 'streamcp_partitions{pipeline="fares", job="pods", instance="a", state="ready"}'
+        values: 3x10
+      - series: 'up{job="pods", instance="b"}'
+        values: 1 0x10
+      - series: 'streamcp_partitions{pipeline="fares", job="pods", instance="b", state="ready"}'
+        values: 3 stale
+      - series: 'up{job="pods", instance="another program"}'
+        values: 0x10
+    alert_rule_test:
+      - {eval_time: 8m, alertname: StreamcpNoWorker, exp_alerts: []}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="StreamcpWorkerDown", alertstate="firing"})
+        eval_time: 8m
+        exp_samples: [{labels: '{instance="b"}', value: 1}]
+
   - name: no worker ever started
     interval: 1m
     input_series:

@@ -16,6 +16,7 @@ __all__: list[str] = []
 COMMANDS = {
     "demo": "replay a real stream that ships with river; needs no broker and no network",
     "replay": "run logs through a pipeline, and write its regions, outcomes and alerts to a folder",
+    "check": "try a pipeline's connection, permissions, topics and settings, and change nothing",
     "run": "serve Kafka topics until stopped",
     "feed": "publish logs to a pipeline's input topics",
     "tail": "print an output topic as JSON lines",

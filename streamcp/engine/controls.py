@@ -99,7 +99,14 @@ class Outcomes(Struct, tag="outcomes"):
     """That of the last."""
 
 
-Control = Outcomes | Opened | Closed | Matches | Idle | Expire | Restart | Activity
+class Lost(Struct, tag="lost"):
+    """Retention deleted messages before they were processed."""
+
+    count: int
+    where: str
+
+
+Control = Lost | Outcomes | Opened | Closed | Matches | Idle | Expire | Restart | Activity
 _decode = msgspec.json.Decoder(Control).decode
 
 

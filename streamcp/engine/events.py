@@ -16,7 +16,7 @@ CHANNELS = ("predictions", "outcomes", "alerts", "rejected")
 PREDICTIONS, OUTCOMES, ALERTS, REJECTED = range(len(CHANNELS))
 REASONS = (
     *("invalid_json", "not_an_object", "invalid_csv", "wrong_field_count", "invalid_text"),
-    *("no_row", "invalid_avro", "unknown_schema", "invalid_key"),
+    *("no_row", "invalid_avro", "invalid_protobuf", "unknown_schema", "invalid_key"),
     *("too_large", "too_deep", "too_long", "too_many_features", "too_many_categories", "too_many_classes"),
     *("not_a_number", "out_of_range", "not_a_time", "not_a_name"),
     *("not_a_probability", "unknown_class", "unmatched_class"),

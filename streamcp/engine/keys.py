@@ -16,6 +16,7 @@ from streamcp.engine.controls import (
     Expire,
     Idle,
     Item,
+    Lost,
     Matches,
     Notice,
     Outcomes,
@@ -229,6 +230,9 @@ class Keys(Stage[KeyState]):
         key, control = notice.key, notice.control
         if isinstance(control, Matches):
             self._null_key().count_labels(control.matched, control.unmatched, None)
+        elif isinstance(control, Lost):
+            counter = self._null_key()
+            counter.announce(counter.gaps.deleted(control, counter.seq), None)
         elif isinstance(control, Outcomes):
             news = self._fleet().take(control, self.context.settings)
             self._null_key().announce([alert for _, alert in news], control.time)

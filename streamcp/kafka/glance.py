@@ -61,7 +61,9 @@ class Glancing:
             worst=self._lately.worst(stages[-1].names.__contains__),
             open=dict(Counter(alert.severity for alert in incidents)),
             has_gap=any(
-                alert.kind == "monitoring_gap" and (alert.scope == "fleet" or alert.key is None)
+                alert.kind == "monitoring_gap"
+                and alert.lost is None
+                and (alert.scope == "fleet" or alert.key is None)
                 for alert in incidents
             ),
             incidents=[

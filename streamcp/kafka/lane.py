@@ -7,6 +7,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec import structs
+
 from streamcp.engine.controls import KEYS, Notice, Restart
 from streamcp.engine.engine import new_stage
 from streamcp.engine.events import REJECTED, encode
@@ -163,6 +165,10 @@ class Lane:
         topic = self._cluster.topics.lanes[lane]
         self._forwarded += [(Partition(topic, number), entry_of(signal)) for number in sorted(shards)]
 
+    def tell(self, notice: Notice) -> None:
+        entry = wire.Entry.of(notice.record)
+        self._forwarded.append((self._cluster.topics.lane_of(KEYS, entry.key), entry))
+
     def collect_forwarded(self) -> None:
         for lane, record in self.stage.take_forwarded():
             entry = wire.Entry.of(record)
@@ -199,6 +205,13 @@ class Lane:
                 data = encode(event)
                 if channel != REJECTED:
                     crc = zlib.crc32(data, crc)
+                elif len(data) > (most := wire.largest_record(self._cluster.topics.largest)):
+                    # Escapes may take six bytes for one.
+                    data = encode(
+                        structs.replace(
+                            event, record=event.record[: most // 8], record_base64=None, truncated=True
+                        )
+                    )
                 if live:
                     self.outbox.append(output(channel, entry.key, data))
             if entry.has_key:

@@ -1,12 +1,14 @@
 """Rebuilding a shard: load its snapshots, then replay the log that they do not cover."""
 
+import logging
 from typing import Any
 
 from streamcp import __version__
+from streamcp.engine.controls import Lost, Notice
 from streamcp.engine.state.snapshot import RESET_MODEL
 from streamcp.errors import Stopped
 from streamcp.kafka.client.inbox import Steps
-from streamcp.kafka.client.transport import Unavailable
+from streamcp.kafka.client.transport import Partition, Unavailable
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.lane import Lane
 from streamcp.kafka.shard import Shard
@@ -18,14 +20,16 @@ from streamcp.settings import Settings
 from streamcp.settings.changes import CHALLENGERS, LEVELS, OF_THE_MODEL, differences, require_fit, shape_of
 
 QUEUED = 2000
+log = logging.getLogger("streamcp")
 
 
 def restore(cluster: Cluster, number: int) -> Steps[Shard]:
     contents = yield from read_state(cluster, number)
     if stored := contents.cursor:
         require_fit(stored.shape, cluster.settings, way_out(stored.shape, cluster.settings), but=(LEVELS,))
+    lost: dict[Partition, int] | None = {} if cluster.settings.kafka.after_retention == "continue" else None
     try:
-        cursor = positions.checked(cluster, number, stored)
+        cursor = positions.checked(cluster, number, stored, lost)
     except Stopped:
         # A worker that has lost the partition, and has yet to hear so, sees its successor's offsets.
         if cluster.admin.offsets([contents.partition], "end")[contents.partition] != contents.end:
@@ -33,7 +37,12 @@ def restore(cluster: Cluster, number: int) -> Steps[Shard]:
         raise
     cursor.glance = stored.glance if stored else None
     shard = yield from rebuild(cluster, contents, cursor)
-    require_same_output(shard)
+    if not any(lane.partition in (lost or ()) for lane in shard.lanes):  # or its replay lacked a part
+        require_same_output(shard)
+    if lost:
+        where = ", ".join(f"{count:,} of {partition}" for partition, count in sorted(lost.items()))
+        log.warning("going on without the offsets that retention has deleted: %s", where)
+        shard.lanes[-1].tell(Notice(None, Lost(sum(lost.values()), where[:1000])))
     if cursor.release != __version__:
         begin_upgrade(shard, contents)
     return shard

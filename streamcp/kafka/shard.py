@@ -33,7 +33,7 @@ class Shard:
     def cursor(self, inputs: dict[Partition, int]) -> Cursor:
         return Cursor(
             self._shape | {LEVELS: list(self.resumed.levels[-1][1])},
-            self.resumed.counts,
+            self._cluster.topics.shaping_counts,
             [(*partition, offset) for partition, offset in sorted(inputs.items())],
             {lane.name: lane.cursor for lane in self.lanes},
             self._cluster.topics.group,

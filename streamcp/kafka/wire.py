@@ -21,6 +21,11 @@ BATCH_ENTRIES, BATCH_BYTES = 256, 2**18
 PLACES_PER_OFFSET = 1024
 
 
+def largest_record(largest_message: int) -> int:
+    """It may come last in a batch that is all but full."""
+    return largest_message - max(largest_message // 8, BATCH_BYTES + 2**17)
+
+
 def headers_of(record: Record) -> Headers:
     headers = [(POSITION, record.position.encode()), (SOURCE, _SOURCE_NAMES[record.source])]
     return [*headers, (PROBLEM, " ".join(record.problem).encode())] if record.problem else headers

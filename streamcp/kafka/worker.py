@@ -200,8 +200,9 @@ class Worker:
             )
         for topic in topics.with_other_ids(admin.topic_ids(list(topics.ids))):
             raise Stopped(f"the topic {topic} has been deleted and made anew. The next start says what to do")
-        for topic, before in topics.shaping_counts.items():
-            if counts.get(topic, before) != before:
+        self.intake.follow_growth(counts)
+        for topic in topics.internal:
+            if counts.get(topic, before := topics.counts[topic]) != before:
                 raise Stopped(
                     f"the topic {topic} had {before} partitions and now has {counts[topic]}. "
                     "docs/delivery.md, under Changing the partition count, has the way on"

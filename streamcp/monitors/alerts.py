@@ -129,6 +129,8 @@ class Alert(Struct, frozen=True, omit_defaults=True):
     """The one that an `input_drift` is about."""
     subgroup: str | None = None
     """The one of `conformal.groups` that it is about, as field=value."""
+    lost: int | None = None
+    """The most messages that retention can have deleted."""
     challenger: str | None = None
     difference: float | None = None
     """The challenger's mean loss over the champion's, less 1."""

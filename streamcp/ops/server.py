@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import socket
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -48,7 +49,8 @@ def serving(listen: str | None, metrics: Any, health: Health) -> Iterator[None]:
             pass
 
     with _bound(listen, Handler) as server:
-        log.info("metrics and health are on http://%s:%d", *server.server_address[:2])
+        host = (listen or DEFAULT).rpartition(":")[0]
+        log.info("metrics and health are on http://%s:%d", host, server.server_port)
         threading.Thread(target=server.serve_forever, args=(0.1,), name="metrics", daemon=True).start()
         try:
             yield
@@ -56,10 +58,20 @@ def serving(listen: str | None, metrics: Any, health: Health) -> Iterator[None]:
             server.shutdown()
 
 
+class _OverIPv6(ThreadingHTTPServer):
+    address_family = socket.AF_INET6
+
+    def server_bind(self) -> None:
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)  # so [::] takes IPv4 too
+        super().server_bind()
+
+
 def _bound(listen: str | None, handler: type[BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
     host, _, port = (listen or DEFAULT).rpartition(":")
     try:
-        return ThreadingHTTPServer((host, int(port)), handler)
+        return (_OverIPv6 if host.startswith("[") else ThreadingHTTPServer)(
+            (host.strip("[]"), int(port)), handler
+        )
     except OSError as error:
         if listen is None and error.errno == errno.EADDRINUSE:  # a second worker on one machine
             return ThreadingHTTPServer((host, 0), handler)

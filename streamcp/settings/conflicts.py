@@ -160,14 +160,24 @@ def conflicts(settings: Tables) -> Iterator[str]:
             yield "limits.key_idle is measured in event time, so it needs fields.time"
         if labels.wait is not None and seconds(idle) < seconds(labels.wait):
             yield "limits.key_idle cannot be shorter than labels.wait: a key would go while its labels may yet come"
-    listen = re.fullmatch(r"[\w.-]+:(\d{1,5})", settings.ops.listen or "host:0", re.ASCII)
+    listen = re.fullmatch(
+        r"(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", settings.ops.listen or "host:0", re.ASCII
+    )
     if not listen or int(listen[1]) > 65535:
-        yield 'ops.listen: expected a host and a port, such as "127.0.0.1:9464"'
+        yield 'ops.listen: expected a host and a port, such as "127.0.0.1:9464" or "[::]:9464"'
     for name in ("webhook", "slack", "alertmanager"):
         if (url := getattr(settings.alerts, name)) and not re.fullmatch(r"https?://[^\s/@]+(/[!-~]*)?", url):
             yield f"alerts.{name}: expected an http or https address, without spaces or a user name"
     for name in ("webhook_authorization", "alertmanager_authorization"):
         if not re.fullmatch(r"[ -~]*", getattr(settings.alerts, name) or ""):
             yield f'alerts.{name}: expected a header\'s value on one line, such as "Bearer ${{TOKEN}}"'
+    if kafka.sasl == "OAUTHBEARER" and kafka.client != "confluent":
+        yield 'kafka.sasl = "OAUTHBEARER" needs kafka.client = "confluent"'
+    if (kafka.sasl == "OAUTHBEARER") != bool(kafka.token_url) or (kafka.token_scope and not kafka.token_url):
+        yield 'kafka.sasl = "OAUTHBEARER" and kafka.token_url need each other, and kafka.token_scope needs both'
+    if kafka.registry_key_file and not kafka.registry_certificate_file:
+        yield "kafka.registry_key_file needs kafka.registry_certificate_file"
+    if kafka.registry_certificate_file and not (kafka.registry or "").startswith("https://"):
+        yield "kafka.registry_certificate_file needs an https URL in kafka.registry"
     if kafka.sasl and (kafka.username is None or kafka.password is None):
         yield 'kafka.sasl needs kafka.username and kafka.password, such as password = "${KAFKA_PASSWORD}"'

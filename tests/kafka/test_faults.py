@@ -1,8 +1,8 @@
 import pytest
 
 from tests.conftest import without_broker
-from tests.support.broker import JarBroker, NoBroker
-from tests.support.faults import KINDS, check, run_through_faults, wait_until_settled
+from tests.support.broker import JarCluster, NoBroker
+from tests.support.faults import check, run_through_faults, wait_until_settled
 from tests.support.traffic import FIELDS, Traffic, create_topics
 
 both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
@@ -10,23 +10,21 @@ both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 pytestmark = pytest.mark.slow  # these start brokers of their own
 
 
-@pytest.fixture(scope="module")
-def own_broker():
+def test_faults_on_three_brokers_leave_the_output_equal_to_the_replay(tmp_path):
+    """faust 340 (lost after kill -9), faust-streaming 323 (repeated on a rebalance) and 47 (hangs on markers)."""
     try:
-        with JarBroker() as broker:
-            yield broker
+        cluster = JarCluster({"broker.session.timeout.ms": 3000, "broker.heartbeat.interval.ms": 500})
     except NoBroker as reason:
         without_broker(reason)
-
-
-@both_clients
-def test_each_kind_of_fault_leaves_the_output_equal_to_the_replay(own_broker, tmp_path, client):
-    """faust 340 (lost after kill -9), faust-streaming 323 (repeated on a rebalance) and 47 (hangs on markers)."""
-    fed, faults, verdict = run_through_faults(tmp_path, own_broker, client, 16_000, 8, len(KINDS), seed=0)
-    assert set(faults) == set(KINDS)
-    assert not verdict.harm
-    assert len(verdict.lines["outcomes"]) == fed >= 16_000
-    assert verdict.lines["alerts"]
+    shares = {
+        "kafka-python": ("kill", "freeze", "leave", "accept", "kill_leader"),
+        "confluent": ("kill", "join", "kill_during_restore", "reset_a_key", "freeze_coordinator"),
+    }
+    with cluster:
+        for client, kinds in shares.items():
+            fed, stalls, verdict = run_through_faults(tmp_path, cluster, client, 4000, 8, kinds, seed=0)
+            assert set(stalls) == set(kinds) and not verdict.harm
+            assert len(verdict.lines["outcomes"]) == fed >= 4000 and verdict.lines["alerts"]
 
 
 def wake_a_zombie(make_pipeline, client, program):

@@ -128,7 +128,9 @@ def test_unknown_ids_and_protobuf_are_rejected_and_the_cache_is_bounded(registry
     monkeypatch.setattr(schemas, "MOST_SCHEMAS", 2)
     decoder = Decoder(settings(registry.url))
     assert decode(decoder, (99).to_bytes(5) + ONE).problem[0] == "unknown_schema"
-    assert decode(decoder, registry.register("", schemaType="PROTOBUF") + ONE).problem[0] == "invalid_avro"
+    assert (
+        decode(decoder, registry.register("", schemaType="PROTOBUF") + ONE).problem[0] == "invalid_protobuf"
+    )
     a, b, c = (registry.register(ROW) for _ in range(3))
     registry.requests.clear()
     assert not any(decode(decoder, frame + ONE).problem for frame in (a, b, a, c, a, b))

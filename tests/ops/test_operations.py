@@ -5,6 +5,7 @@ import time
 import urllib.error
 import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from streamcp.errors import Refused
 from streamcp.monitors import Alert
 from streamcp.ops.operations import Operations
 from streamcp.ops.receivers import Slack, Undelivered, Webhook, post, slack_body
+from streamcp.ops.server import serving
 from tests.kafka.small import FIELDS, feed
 from tests.support.broker import free_port
 from tests.support.pipeline import eventually
@@ -217,3 +219,13 @@ def test_an_authorization_is_kept_from_plain_http_and_from_other_headers(name):
         Operations(with_alerts(**{name: "http://receiver.example", f"{name}_authorization": "Bearer a"}))
     with pytest.raises(Refused, match="on one line"):
         with_alerts(**{f"{name}_authorization": "a\r\nHost: b"})
+
+
+def test_health_is_served_over_ipv6(caplog):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    with caplog.at_level("INFO"), serving("[::1]:0", mock.Mock(describe=list), mock.Mock(not_alive=list)):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        assert direct.open(caplog.text.split()[-1] + "/healthz").read() == b"ok\n"

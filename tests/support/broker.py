@@ -79,15 +79,19 @@ def kafka_jars():
     return jars
 
 
+def _new_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class JarBroker:
     """Kafka in KRaft mode, as a child process that can be killed and restarted."""
 
-    def __init__(self, port=None, listener=None, properties=None):
+    def __init__(self, port=None, listener=None, properties=None, controller=None, cluster=None, classes=""):
         self.java = ["java", "-Xmx768m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-        self.java += ["-cp", f"{kafka_jars()}/*"]
+        self.java += ["-cp", f"{kafka_jars()}/*:{classes}".rstrip(":")]
         self.bootstrap = f"127.0.0.1:{port or free_port()}"
         self.folder = Path(tempfile.mkdtemp(prefix="streamcp-broker-"))
-        controller = f"127.0.0.1:{free_port()}"
+        controller = controller or f"127.0.0.1:{free_port()}"
         listeners = ",".join(filter(None, [f"PLAINTEXT://{self.bootstrap}", listener]))
         settings = SINGLE_NODE | {
             "controller.quorum.voters": f"1@{controller}",
@@ -98,14 +102,16 @@ class JarBroker:
         }
         self.properties = self.folder / "server.properties"
         self.properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}"]
+        storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster or _new_id()}"]
         subprocess.run([*self.java, *storage, "--config", self.properties], check=True, capture_output=True)
 
-    def start(self):
+    def launch(self):
         with (self.folder / "broker.log").open("a") as log:
             command = [*self.java, "kafka.Kafka", self.properties]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def start(self):
+        self.launch()
         wait_until_ready(self.bootstrap, alive=lambda: self.process.poll() is None)
 
     def kill(self):
@@ -119,6 +125,38 @@ class JarBroker:
     def __exit__(self, *_):
         self.kill()
         shutil.rmtree(self.folder)
+
+
+class JarCluster:
+    """Three nodes, each a broker and a controller. `brokers` has them by id."""
+
+    def __init__(self, properties=None):
+        controllers = {id: f"127.0.0.1:{free_port()}" for id in (1, 2, 3)}
+        shared = {
+            "controller.quorum.voters": ",".join(f"{id}@{address}" for id, address in controllers.items()),
+            "offsets.topic.replication.factor": 3,
+            "transaction.state.log.replication.factor": 3,
+            "transaction.state.log.min.isr": 2,
+            **(properties or {}),
+        }
+        cluster = _new_id()
+        self.brokers = {
+            id: JarBroker(properties=shared | {"node.id": id}, controller=address, cluster=cluster)
+            for id, address in controllers.items()
+        }
+        self.bootstrap = ",".join(broker.bootstrap for broker in self.brokers.values())
+
+    def __enter__(self):
+        with contextlib.ExitStack() as started:
+            for broker in self.brokers.values():
+                broker.launch()
+                started.push(broker)
+            wait_until_ready(self.bootstrap)
+            self._started = started.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._started.close()
 
 
 def docker_answers():

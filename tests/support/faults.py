@@ -4,16 +4,24 @@ import contextlib
 import json
 import random
 import re
+import signal
 import threading
 import time
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from tests.support.pipeline import Pipeline, by_key, eventually
-from tests.support.traffic import FIELDS, Committed, Traffic
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 
-KINDS = ("kill", "freeze", "join", "leave", "kill_during_restore", "restart_broker")
+from tests.support.pipeline import Pipeline, by_key, eventually
+from tests.support.traffic import FIELDS, Committed, Traffic, client_settings
+
+OF_WORKERS = ("kill", "freeze", "join", "leave", "kill_during_restore", "accept", "reset_a_key")
+OF_BROKERS = ("kill_leader", "freeze_leader", "kill_coordinator", "freeze_coordinator", "roll_a_broker")
+KINDS = (*OF_WORKERS, *OF_BROKERS)
 PARTITIONS, MOST_WORKERS = 6, 3
+COORDINATED = ("__consumer_offsets", "__transaction_state")  # each has one partition here
 OUTPUTS = ("predictions", "outcomes", "alerts")
 
 
@@ -76,24 +84,26 @@ def check(pipeline, sent):
 
 
 class Faults:
-    """Each of `KINDS` is a method. It returns once the fault is done, without waiting for recovery."""
+    """Each of `KINDS` is a method. It returns once the fault is done, without waiting for the workers to recover."""
 
-    def __init__(self, pipeline, broker, seed):
-        self.done = Counter()
-        self._pipeline, self._broker = pipeline, broker
+    def __init__(self, pipeline, cluster, seed):
+        self.done = []
+        """Each kind, with when it struck."""
+        self._pipeline, self._brokers, self._rolled = pipeline, cluster.brokers, 0
+        self._admin = AdminClient(client_settings(pipeline))
         self._random = random.Random(seed)
         self._running = [pipeline.start(), pipeline.start()]
 
-    def plan(self, count):
-        kinds = [KINDS[number % len(KINDS)] for number in range(count)]
+    def plan(self, kinds):
+        kinds = list(kinds)
         self._random.shuffle(kinds)
         return [(kind, self._random.uniform(0.2, 2.0)) for kind in kinds]
 
     def strike(self, kind, pause):
         self._holder()
         time.sleep(pause)
+        self.done.append((kind, time.monotonic()))
         getattr(self, kind)()
-        self.done[kind] += 1
 
     def kill(self):
         self._without(self._holder()).kill()
@@ -130,12 +140,66 @@ class Faults:
                 return
         raise AssertionError("every restore was over before the kill")
 
-    def restart_broker(self):
+    def accept(self):
+        self._pipeline.command("accept", self._pipeline.config)
+
+    def reset_a_key(self):
+        self._pipeline.command("state", "reset", self._pipeline.config, "--monitors", "--key", "shop0")
+
+    def kill_leader(self):
+        self._fail(self._leader(), signal.SIGKILL)
+
+    def freeze_leader(self):
+        self._fail(self._leader(), signal.SIGSTOP)
+
+    def kill_coordinator(self):
+        self._fail(self._leader(self._random.choice(COORDINATED)), signal.SIGKILL)
+
+    def freeze_coordinator(self):
+        self._fail(self._leader(self._random.choice(COORDINATED)), signal.SIGSTOP)
+
+    def roll_a_broker(self):
+        """Each in turn, with a clean stop."""
+        self._rolled += 1
+        self._fail(1 + self._rolled % len(self._brokers), signal.SIGTERM)
+
+    def _partitions(self):
+        """By topic. Empty if the broker that was asked is the one that has failed."""
+        try:
+            topics = self._admin.list_topics(timeout=2).topics
+        except KafkaException:
+            return {}
+        return {
+            name: list(own.partitions.values())
+            for name, own in topics.items()
+            if name.startswith((self._pipeline.name, "__"))
+        }
+
+    def _every_partition(self, holds):
+        every = [partition for own in self._partitions().values() for partition in own]
+        return every and all(map(holds, every))
+
+    def _leader(self, topic=None):
+        partitions = self._until(self._partitions, "the topics")[topic or f"{self._pipeline.name}.log"]
+        return self._random.choice(partitions).leader
+
+    def _fail(self, id, how):
+        """It stays down until the others have taken over, and is then waited for: a second failure would stop all."""
         # A worker that finds no broker when it starts is meant to stop.
         self._until(lambda: all("is restoring" in worker.said for worker in self._running), "the start")
-        self._broker.kill()
-        time.sleep(self._random.uniform(0.0, 1.0))
-        self._broker.start()
+        broker = self._brokers[id]
+        broker.process.send_signal(how)
+        self._until(
+            lambda: self._every_partition(lambda own: own.leader not in (id, -1) and id not in own.isrs),
+            "a failover",
+            every=0.3,
+        )
+        if how == signal.SIGSTOP:
+            broker.process.send_signal(signal.SIGCONT)
+        else:
+            broker.process.wait()
+            broker.launch()
+        self._until(lambda: self._every_partition(lambda own: id in own.isrs), "its return", every=0.3)
 
     def stop(self):
         for worker in self._running:
@@ -193,23 +257,63 @@ class Pace(threading.Thread):
         self.join()
 
 
-def run_through_faults(folder, broker, client, examples, keys, faults, seed, say=lambda _: None):
-    """Return the number of examples fed, the faults by kind, and the verdict."""
-    kafka = {"labels": "NAME.labels", "partitions": PARTITIONS}
-    with contextlib.closing(
-        Pipeline(folder, broker.bootstrap, client, fields=FIELDS, kafka=kafka)
-    ) as pipeline:
+class Delays(threading.Thread):
+    """When each prediction could first be read."""
+
+    def __init__(self, pipeline):
+        super().__init__(daemon=True)
+        self.read_at = {}
+        self._predictions, self._closing = Committed(pipeline, "predictions"), threading.Event()
+        self.start()
+
+    def run(self):
+        while not self._closing.is_set():
+            for message in self._predictions.fetch():
+                self.read_at.setdefault(int(json.loads(message.value())["id"][1:]), time.monotonic())
+
+    def close(self):
+        self._closing.set()
+        self.join()
+        self._predictions.close()
+
+    def stalls(self, sent_at, faults):
+        """By kind: for each fault, the longest wait of an example that was sent within a second of it."""
+        found = defaultdict(list)
+        for kind, struck in faults:
+            near = range(bisect(sent_at, struck - 1), bisect(sent_at, struck + 1))
+            found[kind].append(
+                max((self.read_at[at] - sent_at[at] for at in near if at in self.read_at), default=0.0)
+            )
+        return found
+
+
+def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say=lambda _: None):
+    """Return the number of examples fed, each kind's stalls, and the verdict."""
+    kafka, delay = {"labels": "NAME.labels", "partitions": PARTITIONS}, 20 * keys
+    sections = {
+        "fields": FIELDS | {"time": "at"},
+        "labels": {"wait": 3 * delay, "default": 0},
+        "kafka": kafka,
+    }
+    with contextlib.closing(Pipeline(folder, cluster.bootstrap, client, **sections)) as pipeline:
         with pipeline.link() as link:
-            link.topics.create_inputs(link.admin)
-        traffic = Traffic(pipeline, keys, seed, delay=20 * keys)
-        striker = Faults(pipeline, broker, seed)
-        with contextlib.closing(Pace(traffic)) as pace:
-            for number, (kind, pause) in enumerate(striker.plan(faults), 1):
-                pace.goal = examples * number // faults
-                striker.strike(kind, pause)
-                say(f"{client}: fault {number} of {faults}, {kind}, at {len(traffic.sent):,} examples")
-        traffic.send(examples - len(traffic.sent))
-        traffic.flush()
-        wait_until_settled(pipeline, traffic.sent)
+            link.topics.prepare(link.admin)
+            assert {own.replicas for own in link.admin.facts(link.topics.every).values()} == {3}
+            assert link.admin.config(link.topics.state)["min.insync.replicas"] == "2"
+        traffic = Traffic(pipeline, keys, seed, delay, wait=3 * delay)
+        striker = Faults(pipeline, cluster, seed)
+        with contextlib.closing(Delays(pipeline)) as delays:
+            with contextlib.closing(Pace(traffic)) as pace:
+                pace.goal = examples // len(kinds)
+                eventually(lambda: len(delays.read_at) > 20 * keys, what="the first predictions")
+                for number, (kind, pause) in enumerate(striker.plan(kinds), 1):
+                    pace.goal = examples * number // len(kinds)
+                    striker.strike(kind, pause)
+                    say(
+                        f"{client}: fault {number} of {len(kinds)}, {kind}, at {len(traffic.sent):,} examples"
+                    )
+            traffic.send(examples - len(traffic.sent))
+            traffic.flush()
+            wait_until_settled(pipeline, traffic.sent)
         striker.stop()
-        return len(traffic.sent), striker.done, check(pipeline, traffic.sent)
+        return len(traffic.sent), delays.stalls(traffic.sent_at, striker.done), check(pipeline, traffic.sent)

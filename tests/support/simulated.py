@@ -39,7 +39,13 @@ class Brokers:
     def topic_ids(self, topics):
         return dict.fromkeys(self.partition_counts(topics), "")
 
-    def create(self, topic, partitions, replicas, config):
+    def broker_count(self):
+        return 1
+
+    def facts(self, topics):
+        return {}
+
+    def create(self, topic, partitions, replicas, config, only_ask=False):
         self.counts.setdefault(topic, max(partitions, 1))
         self.configs.setdefault(topic, config)
 

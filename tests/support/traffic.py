@@ -2,12 +2,14 @@
 
 import json
 import random
+import time
 from collections import deque
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 FIELDS = {"target": "y", "id": "id", "key": "shop"}
+START = 1_700_000_000
 
 
 def client_settings(pipeline):
@@ -26,9 +28,13 @@ class Traffic:
     """Examples, and their labels `delay` examples later, under record keys that mean nothing.
 
     A shop's noise grows fivefold, or shrinks back, after every `drift_every` of its examples.
+    With `wait`, each example is a second after the last, and labels name no shop. One in fifty never comes.
     """
 
-    def __init__(self, pipeline, keys, seed=0, delay=100, drift_every=1500):
+    def __init__(self, pipeline, keys, seed=0, delay=100, drift_every=1500, wait=0):
+        self.sent_at = []
+        """When each example was, by the clock."""
+        self._wait, self._loses = wait, bool(wait)
         self.sent = {}
         """The shop of each id."""
         self._name, self._delay, self._drift_every = pipeline.name, delay, drift_every
@@ -49,8 +55,14 @@ class Traffic:
             a, b, noise = (round(self._random.gauss(0, 1), 3) for _ in range(3))
             names = {"id": f"e{len(self.sent)}", "shop": f"shop{number}"}
             self.sent[names["id"]] = names["shop"]
-            self.produce("examples", json.dumps(names | {"a": a, "b": b}))
-            self._labels.append(json.dumps(names | {"y": round(2 * a - b + scale * noise, 3)}))
+            at = {"at": START + len(self.sent)} if self._wait else {}
+            self.sent_at.append(time.monotonic())
+            self.produce("examples", json.dumps(names | at | {"a": a, "b": b}))
+            label = ({"id": names["id"]} | at if self._wait else names) | {
+                "y": round(2 * a - b + scale * noise, 3)
+            }
+            if not (self._loses and self._random.random() < 0.02):
+                self._labels.append(json.dumps(label))
             if len(self._labels) > self._delay:
                 self.produce("labels", self._labels.popleft())
         self._producer.poll(0)
@@ -66,6 +78,8 @@ class Traffic:
 
     def flush(self):
         """Send the labels that are held back too, and wait until the broker has everything."""
+        self._loses = False
+        self.send(2 * self._wait)  # so that every wait for a label that never comes is over
         while self._labels:
             self.produce("labels", self._labels.popleft())
         assert self._producer.flush(120) == 0 and not self._errors, self._errors[:3]

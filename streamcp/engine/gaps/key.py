@@ -11,7 +11,7 @@ import msgspec
 from streamcp.conformal import Prediction
 from streamcp.conformal.score_row import ERROR
 from streamcp.engine.context import Context
-from streamcp.engine.controls import Activity
+from streamcp.engine.controls import Activity, Lost
 from streamcp.engine.gaps.monitor import SELECTIVE, GapMonitor
 from streamcp.monitors import Alert
 from streamcp.monitors.alerts import resolved
@@ -101,6 +101,11 @@ class KeyGaps:
     def count_pipeline(self, activity: Activity, seq: int) -> list[Alert]:
         self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1, "fleet")
         return self._of_pipeline.count(activity, seq, self._context.pipeline_rules)
+
+    def deleted(self, lost: Lost, seq: int) -> list[Alert]:
+        if self._context.settings.fields.key:
+            self._of_pipeline = self._of_pipeline or GapMonitor(self._monitor.seed + 1, "fleet")
+        return (self._of_pipeline or self._monitor).deleted(lost, seq)
 
     def restart(self, seq: int) -> list[Alert]:
         closed = [resolved(alert, seq, "restarted") for alert in self.open_incidents]

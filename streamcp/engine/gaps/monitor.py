@@ -6,15 +6,16 @@ These are rules of thumb about the pipeline, outside the false-alarm budget of t
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from streamcp.conformal.classes import side_of
-from streamcp.engine.controls import Activity
+from streamcp.engine.controls import Activity, Lost
 from streamcp.monitors.alerts import Alert, firing, percent, resolved
 from streamcp.monitors.unjudged import one_class_message
 
 KIND = "monitoring_gap"
 REJECTED, STOPPED, ONE_CLASS, SELECTIVE = "rejected", "labels_stopped", "one_class", "selective_labels"
+RETENTION, RETENTION_LASTS = "retention", 1000  # records: long enough for the alert to reach a person
 EXCESS_LOSSES = 20  # beyond the tolerated share; a few bad records raise nothing
 SHORTEST_SILENCE = (
     200  # predictions; a sensor that is down for a week of hourly readings is quieter than this
@@ -49,11 +50,15 @@ class GapMonitor(Struct):
     usual_silence: float = 0.0
     incidents: int = 0
     open: dict[str, Alert] = {}
+    since_deleted: int = 0
 
     def count(self, activity: Activity, seq: int, rules: GapRules) -> list[Alert]:
         labels = activity.labels if rules.is_whole else activity.labels + activity.defaults
         news = self._losses(activity, seq, rules.tolerated)
         news += self._silence(activity, labels, seq, rules.first_silence)
+        if RETENTION in self.open:
+            self.since_deleted += activity.records
+            news += self.end(RETENTION, seq) if self.since_deleted >= RETENTION_LASTS else []
         total = self.total
         total.predictions += activity.predictions
         total.labels += labels
@@ -63,6 +68,20 @@ class GapMonitor(Struct):
             total.defaults += activity.defaults
             news += self._one_class(seq, awaits_default=rules.has_default and not total.defaults)
         return news
+
+    def deleted(self, lost: Lost, seq: int) -> list[Alert]:
+        """A further loss is added to one that is still open."""
+        earlier, self.since_deleted = self.open.get(RETENTION), 0
+        count = lost.count + ((earlier.lost or 0) if earlier else 0)
+        message = (
+            f"Retention deleted up to {count:,} messages before they were processed, so the error rate does not cover "
+            f"them{'; the latest were' if earlier else ':'} {lost.where}. Raise the topics' retention."
+        )
+        self.begin(RETENTION, seq, seq, message)
+        self.open[RETENTION] = structs.replace(
+            self.open[RETENTION], message=message, lost=count, worse=earlier.worse + 1 if earlier else 0
+        )
+        return [self.open[RETENTION]]
 
     def _losses(self, activity: Activity, seq: int, tolerated: float) -> list[Alert]:
         if not (activity.lost or self.recent[0]):

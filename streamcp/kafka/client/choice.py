@@ -38,7 +38,7 @@ _INSTEAD = {
 
 
 def open_transport(kafka: Kafka) -> Transport:
-    for name in ("ca_file", "certificate_file", "key_file"):
+    for name in ("ca_file", "certificate_file", "key_file", "registry_certificate_file", "registry_key_file"):
         if (path := getattr(kafka, name)) and not Path(path).is_file():
             raise Refused(f"setting kafka.{name}: there is no file {path}")
     if kafka.ca_file:

@@ -58,6 +58,13 @@ def bad_credentials(kafka: Kafka, cause: object) -> Stopped:
     )
 
 
+def not_accepted(kafka: Kafka, cause: object) -> Stopped:
+    return Stopped(
+        f"Kafka does not accept a request, and trying again cannot help ({without_secrets(kafka, cause)}). Check the "
+        "brokers' version and policies, the topics' settings and kafka.options against docs/kafka.md"
+    )
+
+
 def forbidden(kafka: Kafka, cause: object) -> Stopped:
     return Stopped(
         f"Kafka refused a request ({without_secrets(kafka, cause)}). Check this user's permissions and the "

@@ -66,6 +66,8 @@ def _unencrypted_logins(
                 yield "kafka.options" if in_options else "kafka.password", host, way_out
     if in_options and (issuer := _http_host(options.get(_TOKEN_ENDPOINT))):
         yield "kafka.options", issuer, f"Give {_TOKEN_ENDPOINT} an https URL"
+    if issuer := _http_host(kafka.token_url):
+        yield "kafka.password", issuer, "Give kafka.token_url an https URL"
     if kafka.registry_username and kafka.registry_password and (registry := _http_host(kafka.registry)):
         yield "kafka.registry_password", registry, "Give kafka.registry an https URL"
 

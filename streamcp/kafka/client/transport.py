@@ -87,17 +87,32 @@ class Tenures:
         self.held = {number: self.held.get(number, self._changes) for number in partitions}
 
 
+class TopicFacts(NamedTuple):
+    replicas: int
+    allowed: frozenset[str] | None
+    """The operations that this user may do, such as READ. None where the brokers do not say."""
+
+
 class Admin(Protocol):
+    def broker_count(self) -> int: ...
+    def facts(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
+        """Leaves out the topics that do not exist."""
+
+    def group_operations(self, group: str) -> frozenset[str] | None: ...
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
         """Leaves out the topics that do not exist."""
 
     def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
         """A topic that is made anew gets another UUID. It is "" where the brokers keep none."""
 
-    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: dict[str, str], only_ask: bool = False
+    ) -> None:
         """-1 stands for the broker's default. A topic that exists already is no error."""
 
-    def config(self, topic: str) -> dict[str, str]: ...
+    def config(self, topic: str) -> dict[str, str]:
+        """It may be empty if the brokers would not say."""
+
     def offsets(self, partitions: Sequence[Partition], edge: Edge) -> dict[Partition, int]: ...
     def member_count(self, group: str) -> int: ...
     def close(self) -> None: ...

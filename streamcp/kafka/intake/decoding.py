@@ -53,7 +53,8 @@ class Decoder:
         raise Unusable("too_deep", "nested deeper than limits.nesting")
 
     def _unframed(self, data: bytes, header: str, message: Message) -> bytes:
-        if (id := _id_in(message.headers or (), header)) is None:
+        id, indexes = _id_in(message.headers or (), header)
+        if id is None:
             if len(data) < 5 or data[0]:
                 return data
             id, data = int.from_bytes(data[1:5]), data[5:]
@@ -61,14 +62,15 @@ class Decoder:
             raise Unusable(
                 "unknown_schema", "this looks framed for a Schema Registry. If it is, set kafka.registry"
             )
-        return self.schemas.reader(id)(data)
+        return self.schemas.reader(id)(indexes + data)
 
 
-def _id_in(headers: Headers, header: str) -> int | str | None:
+def _id_in(headers: Headers, header: str) -> tuple[int | str | None, bytes]:
+    """And what follows it, which for Protobuf says which of the schema's messages this is."""
     for name, value in reversed(headers):
         if name == header and value:
-            if (value[0], len(value)) == (1, 17):
-                return str(uuid.UUID(bytes=value[1:]))
-            if (value[0], len(value)) == (0, 5):
-                return int.from_bytes(value[1:])
-    return None
+            if value[0] == 1 and len(value) >= 17:
+                return str(uuid.UUID(bytes=value[1:17])), value[17:]
+            if value[0] == 0 and len(value) >= 5:
+                return int.from_bytes(value[1:5]), value[5:]
+    return None, b""

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamcp.engine.router import Router
 from streamcp.kafka import wire
-from streamcp.kafka.client.transport import LARGEST_MESSAGE, Outgoing, Partition
+from streamcp.kafka.client.transport import Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.intake.decoding import Decoder
 from streamcp.kafka.intake.schemas import NotYet
@@ -22,7 +22,6 @@ from streamcp.kafka.wire import Entry
 from streamcp.records.record import ANY, LABEL, Record, batches
 from streamcp.settings.changes import tuning_of
 
-LARGEST_RECORD = LARGEST_MESSAGE - 2**20
 QUEUED = 20_000
 LONGEST_TURN = 0.5
 
@@ -36,6 +35,7 @@ class Intake:
         self._router = Router(cluster.settings)
         self._tuning = tuning_of(cluster.settings)
         self._sources: dict[Partition, Source] = {}
+        self._shards: set[int] = set()
         self._routed: list[tuple[int, Partition, Entry]] = []
         # For each shard, the latest question from each other, with where its inputs ended then.
         self._asked: dict[int, dict[int, tuple[Ask, dict[Partition, int]]]] = defaultdict(dict)
@@ -45,16 +45,26 @@ class Intake:
 
     def start(self, shard: int, offsets: dict[Partition, int]) -> None:
         cluster = self._cluster
+        self._shards.add(shard)
         for partition, end in cluster.admin.offsets(list(offsets), "stable").items():
             kind = LABEL if partition.topic == cluster.topics.labels else ANY
             queue = cluster.inbox.open(partition, offsets[partition], QUEUED)
             self._sources[partition] = Source(shard, kind, offsets[partition], end, queue)
+
+    def follow_growth(self, counts: dict[str, int]) -> None:
+        """Read the inputs' new partitions from their start."""
+        topics = self._cluster.topics
+        topics.follow_growth(counts)  # which a restore may have done already
+        for shard in self._shards:
+            if new := [partition for partition in topics.inputs_of(shard) if partition not in self._sources]:
+                self.start(shard, self._cluster.admin.offsets(new, "start"))
 
     def drop(self, shard: int) -> None:
         for partition in self.offsets(shard):
             self._cluster.inbox.close(partition)
             del self._sources[partition]
         self._asked.pop(shard, None)
+        self._shards.discard(shard)
         self._routed = [routed for routed in self._routed if routed[0] != shard]
         self.uncommitted_bytes = sum(len(entry.raw) for *_, entry in self._routed)
         if self._decoder.schemas:
@@ -93,6 +103,8 @@ class Intake:
 
     def answers(self, shard: int, asks: list[Ask]) -> list[tuple[Ask, float]]:
         """Those asked so far that can be answered, each with the earliest time that is still unread (waits.py)."""
+        if asks:  # a label that is on time may be in a partition that is new
+            self.follow_growth(self._cluster.admin.partition_counts(self._cluster.topics.inputs))
         sources = {partition: source for partition, source in self._sources.items() if source.shard == shard}
         if asks:
             ends = self._cluster.admin.offsets(list(sources), "stable")
@@ -137,6 +149,7 @@ class Intake:
 
     def _read_ahead(self) -> None:
         # Each new schema id costs a request, and a run of them must not put off the commit.
+        most = wire.largest_record(self._cluster.topics.largest)
         deadline, schemas = time.monotonic() + LONGEST_TURN, self._decoder.schemas
         for partition, source in self._sources.items():
             records: list[Record | None] = []
@@ -148,7 +161,7 @@ class Intake:
                     records.append(
                         None
                         if is_tombstone
-                        else _cut_to_size(self._decoder.record_of(partition, message, source.kind))
+                        else _cut_to_size(self._decoder.record_of(partition, message, source.kind), most)
                     )
             if records:
                 addresses = chain.from_iterable(map(self._router.addresses, batches(filter(None, records))))
@@ -175,8 +188,8 @@ class Intake:
         return [sources[at] for at in owners[np.argsort(np.concatenate(turns), kind="stable")].tolist()]
 
 
-def _cut_to_size(record: Record) -> Record:
-    if len(raw := record.raw or b"") > LARGEST_RECORD:
-        record.problem = ("too_large", f"{len(raw):,} bytes is more than the log takes ({LARGEST_RECORD:,})")
-        record.raw = raw[:LARGEST_RECORD]
+def _cut_to_size(record: Record, most: int) -> Record:
+    if len(raw := record.raw or b"") > most:
+        record.problem = ("too_large", f"{len(raw):,} bytes is more than the log takes ({most:,})")
+        record.raw = raw[:most]
     return record

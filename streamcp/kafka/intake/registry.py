@@ -20,6 +20,7 @@ from streamcp.settings.sections import Kafka, seconds
 
 LONGEST_ANSWER = 16 * 2**20
 MOST_REFERENCES = 200
+_COMPILED = "format=serialized"
 # The registry's own codes. A bare 404 may come from a wrong URL or a proxy, and proves nothing.
 _NO_SCHEMA, _NO_VERSION = (40403,), (40401, 40402)
 
@@ -27,6 +28,7 @@ _NO_SCHEMA, _NO_VERSION = (40403,), (40401, 40402)
 class Reference(Struct, frozen=True):
     subject: str
     version: int
+    name: str = ""
 
 
 class Registered(Struct, rename="camel"):
@@ -45,6 +47,16 @@ class Registry:
         self._trust = ssl.create_default_context()
         if kafka.ca_file:
             self._trust.load_verify_locations(kafka.ca_file)
+        if kafka.registry_certificate_file:
+            try:
+                self._trust.load_cert_chain(
+                    kafka.registry_certificate_file, kafka.registry_key_file, password=""
+                )
+            except OSError:
+                raise Refused(
+                    "setting kafka.registry_certificate_file: expected a PEM certificate, with its unencrypted key "
+                    "there or in kafka.registry_key_file"
+                ) from None
         # The environment's proxy would take a login that is meant for this machine elsewhere, unencrypted.
         self._direct = is_loopback(urllib.parse.urlsplit(self.url).hostname or "")
         self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
@@ -52,23 +64,25 @@ class Registry:
             login = f"{kafka.registry_username}:{kafka.registry_password or ''}"
             self._headers["Authorization"] = "Basic " + base64.b64encode(login.encode()).decode()
 
-    def fetch(self, id: int | str) -> tuple[str, list[str]]:
-        """The type of the schema with this id or GUID, and its text after those that it refers to."""
-        found = self._get(f"schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}", _NO_SCHEMA)
-        kind = found.schema_type or "AVRO"
-        return kind, self._texts(found, set()) if kind == "AVRO" else []
+    def fetch(self, id: int | str) -> tuple[str, list[tuple[str, str]]]:
+        """The type of the schema with this id or GUID. And each one's name and text, after those that it refers to."""
+        found = self._get(path := f"schemas/{'ids' if isinstance(id, int) else 'guids'}/{id}", _NO_SCHEMA)
+        if (kind := found.schema_type or "AVRO") == "PROTOBUF":  # compiled, so that we need no compiler
+            return kind, self._texts("", self._get(f"{path}?{_COMPILED}", _NO_SCHEMA), set(), f"&{_COMPILED}")
+        return kind, self._texts("", found, set(), "") if kind == "AVRO" else []
 
-    def _texts(self, found: Registered, seen: set[Reference]) -> list[str]:
-        texts: list[str] = []
+    def _texts(self, name: str, found: Registered, seen: set[Reference], form: str) -> list[tuple[str, str]]:
+        texts: list[tuple[str, str]] = []
         for reference in found.references or ():
             if reference not in seen:
                 seen.add(reference)
                 if len(seen) > MOST_REFERENCES:
-                    raise Unusable("invalid_avro", f"its schema refers to over {MOST_REFERENCES} others")
+                    reason = "invalid_protobuf" if form else "invalid_avro"
+                    raise Unusable(reason, f"its schema refers to over {MOST_REFERENCES} others")
                 subject = urllib.parse.quote(reference.subject, safe="")
-                path = f"subjects/{subject}/versions/{reference.version}?deleted=true"
-                texts += self._texts(self._get(path, _NO_VERSION), seen)
-        return [*texts, found.schema]
+                path = f"subjects/{subject}/versions/{reference.version}?deleted=true{form}"
+                texts += self._texts(reference.name, self._get(path, _NO_VERSION), seen, form)
+        return [*texts, (name, found.schema)]
 
     def _get(self, path: str, unknown: tuple[int, ...]) -> Registered:
         status, body = self._request(path)

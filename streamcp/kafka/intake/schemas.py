@@ -10,6 +10,7 @@ from concurrent.futures import Future, wait
 
 from streamcp.errors import Stopped, Unusable
 from streamcp.formats.avro.reader import Avro
+from streamcp.formats.protobuf import Protobuf
 from streamcp.kafka.client.transport import Unavailable
 from streamcp.kafka.intake.registry import Registry
 from streamcp.settings import Settings
@@ -80,11 +81,13 @@ class Schemas:
         try:
             kind, texts = self._registry.fetch(id)
             if kind == "AVRO":
-                answer.set_result(Avro(texts, self._settings).to_json)
+                answer.set_result(Avro([text for _, text in texts], self._settings).to_json)
+            elif kind == "PROTOBUF":
+                answer.set_result(Protobuf(texts).to_json)
             elif kind == "JSON":
                 answer.set_result(bytes)
             else:
-                why = f"schema {id} is {kind:.20}; only Avro and JSON Schema are read"
+                why = f"schema {id} is {kind:.20}; only Avro, Protobuf and JSON Schema are read"
                 answer.set_result(_refusing("invalid_avro", why))
         except Exception as error:
             answer.set_exception(error)

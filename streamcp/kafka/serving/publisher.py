@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from streamcp.errors import Stopped
-from streamcp.kafka.client.transport import LARGEST_MESSAGE, Outgoing
+from streamcp.kafka.client.transport import Outgoing
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.lane import Lane
 from streamcp.text import shown
@@ -75,7 +75,7 @@ class Publisher:
                 break
             if (
                 len((export := self._lane.stage.export(key, cluster.settings.prediction_name)) or b"")
-                > LARGEST_MESSAGE // 2
+                > cluster.topics.largest // 2
             ):
                 log.warning(
                     "the calibration of key %s is too large for readers, who will not bound it", shown(key)

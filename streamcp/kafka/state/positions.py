@@ -20,8 +20,12 @@ def group_offsets(cluster: Cluster, number: int, cursor: Cursor) -> dict[Partiti
     return cursor.input_offsets | lanes
 
 
-def checked(cluster: Cluster, number: int, stored: Cursor | None) -> Cursor:
+def checked(
+    cluster: Cluster, number: int, stored: Cursor | None, lost: dict[Partition, int] | None = None
+) -> Cursor:
+    """Given `lost`, it goes on past what retention has deleted, and notes there how many offsets that was."""
     if stored:
+        cluster.topics.follow_growth(cluster.admin.partition_counts(cluster.topics.inputs))
         _require_same_topics(cluster, stored.counts)
         if stored.group not in ("", cluster.topics.group):
             raise Stopped(
@@ -46,22 +50,28 @@ def checked(cluster: Cluster, number: int, stored: Cursor | None) -> Cursor:
                 f"the group's offset in {partition} was reset from {offsets[partition]} to {offset}, and a model "
                 f"cannot unlearn. {KEEP_OFFSETS} undoes the reset, and `--offsets group` accepts it for the inputs"
             )
+    if new := [partition for partition in cluster.topics.inputs_of(number) if partition not in offsets]:
+        offsets |= (firsts := cluster.admin.offsets(new, "start"))
+        cursor.inputs = [*cursor.inputs, *((*partition, offset) for partition, offset in firsts.items())]
     floors = {
         Partition(cluster.topics.lanes[name], number): lane.floor for name, lane in cursor.lanes.items()
     }
     starts, ends = cluster.admin.offsets(list(offsets), "start"), cluster.admin.offsets(list(offsets), "end")
     for partition, needed in (offsets | floors).items():
-        if needed < starts[partition]:
+        if needed < starts[partition] and lost is not None:
+            lost[partition] = starts[partition] - needed
+        elif needed < starts[partition]:
             raise Stopped(
                 f"retention has deleted offsets {needed} to {starts[partition] - 1} of {partition}, which are "
-                f"still needed. Raise the topic's retention; then {KEEP_OFFSETS} goes on without them"
+                f"still needed. Raise the topic's retention; then {KEEP_OFFSETS} goes on without them, as "
+                'kafka.after_retention = "continue" always would'
             )
         if offsets[partition] > ends[partition]:
             raise Stopped(
                 f"{partition} ends at offset {ends[partition]}, but {offsets[partition]} had been read: the topic "
                 "was made anew or cut short. `streamcp state reset CONFIG --offsets earliest` reads it from its start"
             )
-    return cursor
+    return moved(cluster, number, cursor, "stored") if lost else cursor
 
 
 def moved(cluster: Cluster, number: int, stored: Cursor | None, policy: Policy) -> Cursor:
@@ -125,11 +135,8 @@ def _require_same_topics(cluster: Cluster, counts: dict[str, int]) -> None:
             change = (
                 f"the topic {topic} has been {'added to' if topic in now else 'taken out of'} the settings"
             )
-        elif now[topic] != counts[topic]:
-            change = (
-                f"the topic {topic} had {counts[topic]} partitions and now has {now[topic]}, so a key's records "
-                "from before and after may be read out of order"
-            )
+        elif now[topic] < counts[topic]:
+            change = f"the topic {topic} had {counts[topic]} partitions and now has {now[topic]}"
         else:
             continue
         raise Stopped(f"{change}. {KEEP_OFFSETS} accepts that, and reads what is new from its start")

@@ -11,7 +11,7 @@ import confluent_kafka.admin
 from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
 
 from streamcp.kafka.client.confluent.connector import Connector
-from streamcp.kafka.client.transport import Edge, Partition, Unavailable
+from streamcp.kafka.client.transport import Edge, Partition, TopicFacts, Unavailable
 from streamcp.settings.sections import Kafka, seconds
 
 _api: Any = confluent_kafka.admin  # it does not declare the public names that it re-exports
@@ -22,12 +22,34 @@ def _spelt(id: Any) -> str:
     return str(uuid.UUID(bytes=bits)) if any(bits) else ""
 
 
+def _names(operations: list[Any] | None) -> frozenset[str] | None:
+    return frozenset(operation.name for operation in operations) if operations else None
+
+
 class ConfluentAdmin:
     def __init__(self, kafka: Kafka) -> None:
         self._connector = Connector(kafka)
         self._timeout = seconds(kafka.connect_timeout)
         self._admin = self._connector.connect(_api.AdminClient, {}, {})
-        self._result(self._admin.describe_cluster(request_timeout=self._timeout))
+        self.broker_count()
+
+    def broker_count(self) -> int:
+        return len(self._result(self._admin.describe_cluster(request_timeout=self._timeout)).nodes)
+
+    def facts(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
+        return {
+            name: TopicFacts(
+                min(len(own.replicas) for own in topic.partitions), _names(topic.authorized_operations)
+            )
+            for name, topic in self._described(topics, include_authorized_operations=True).items()
+        }
+
+    def group_operations(self, group: str) -> frozenset[str] | None:
+        futures = self._admin.describe_consumer_groups(
+            [group], request_timeout=self._timeout, include_authorized_operations=True
+        )
+        described = self._result(futures[group], KafkaError.GROUP_ID_NOT_FOUND)
+        return _names(described.authorized_operations) if described else None
 
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
         return {name: len(topic.partitions) for name, topic in self._described(topics).items()}
@@ -35,16 +57,20 @@ class ConfluentAdmin:
     def topic_ids(self, topics: Sequence[str]) -> dict[str, str]:
         return {name: _spelt(topic.topic_id) for name, topic in self._described(topics).items()}
 
-    def _described(self, topics: Sequence[str]) -> dict[str, Any]:
+    def _described(self, topics: Sequence[str], **options: bool) -> dict[str, Any]:
         if not topics:
             return {}
-        futures = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=self._timeout)
+        futures = self._admin.describe_topics(
+            TopicCollection(list(topics)), request_timeout=self._timeout, **options
+        )
         found = {name: self._result(f, KafkaError.UNKNOWN_TOPIC_OR_PART) for name, f in futures.items()}
         return {name: topic for name, topic in found.items() if topic}
 
-    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: dict[str, str], only_ask: bool = False
+    ) -> None:
         new = _api.NewTopic(topic, partitions, replicas, config=config)
-        futures = self._admin.create_topics([new], request_timeout=self._timeout)
+        futures = self._admin.create_topics([new], request_timeout=self._timeout, validate_only=only_ask)
         self._result(futures[topic], KafkaError.TOPIC_ALREADY_EXISTS)
 
     def config(self, topic: str) -> dict[str, str]:

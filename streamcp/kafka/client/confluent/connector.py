@@ -12,11 +12,23 @@ from streamcp.kafka.client import connection
 from streamcp.kafka.client.transport import OutOfRange, Unavailable
 from streamcp.settings.sections import Kafka
 
-_FOR_A_PERSON = {
+_FORBIDDEN = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
+}
+_NOT_ACCEPTED = {
+    KafkaError.INVALID_CONFIG,
+    KafkaError.INVALID_PARTITIONS,
+    KafkaError.INVALID_RECORD,
+    KafkaError.INVALID_REQUIRED_ACKS,
+    KafkaError.INVALID_TIMESTAMP,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+    KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT,
+    KafkaError.UNSUPPORTED_VERSION,
+    KafkaError._UNSUPPORTED_FEATURE,
     KafkaError.INVALID_REPLICATION_FACTOR,
     KafkaError.INVALID_SESSION_TIMEOUT,
     KafkaError.INVALID_TRANSACTION_TIMEOUT,
@@ -26,7 +38,9 @@ _FOR_A_PERSON = {
     KafkaError.POLICY_VIOLATION,
 }
 # A connection that drops during a login has the same error code as a refusal.
-_REFUSED_LOGIN = re.compile("SASL authentication error|Unsupported SASL mechanism")
+_REFUSED_LOGIN = re.compile(
+    r"SASL authentication error|Unsupported SASL mechanism|OAUTHBEARER token.*\b40[013]\b"
+)
 
 _log = logging.getLogger("librdkafka")  # without a logger, it writes to stderr
 _log.addHandler(logging.NullHandler())
@@ -53,9 +67,13 @@ class Connector:
             "ssl.certificate.location": kafka.certificate_file,
             "ssl.key.location": kafka.key_file or kafka.certificate_file,
             "sasl.mechanism": kafka.sasl,
-            "sasl.username": kafka.username,
-            "sasl.password": kafka.password,
         }
+        if kafka.token_url:
+            oauth = {"method": "oidc", "token.endpoint.url": kafka.token_url, "scope": kafka.token_scope}
+            oauth |= {"client.id": kafka.username, "client.secret": kafka.password}
+            config |= {f"sasl.oauthbearer.{name}": value for name, value in oauth.items()}
+        else:
+            config |= {"sasl.username": kafka.username, "sasl.password": kafka.password}
         config |= preferred | dict(connection.passed_options(kafka.options)) | required
         config |= {"error_cb": self._on_error, "logger": _log}
         try:
@@ -90,7 +108,9 @@ class Connector:
     def translate(self, error: KafkaError) -> Exception:
         self.require_login()
         code, text = error.code(), error.str()
-        if code in _FOR_A_PERSON:
+        if code in _NOT_ACCEPTED:
+            return connection.not_accepted(self._kafka, f"{error.name()}: {text}")
+        if code in _FORBIDDEN:
             return connection.forbidden(self._kafka, text)
         if code in (KafkaError.OFFSET_OUT_OF_RANGE, KafkaError._AUTO_OFFSET_RESET):
             return OutOfRange(text)

@@ -22,7 +22,13 @@ class ConfluentProducer:
         self._failures = failures
         self._producer = self._connector.connect(
             Producer,
-            {"linger.ms": 100, "batch.size": 2**18, "partitioner": "murmur2_random", "retry.backoff.ms": 20},
+            {
+                "linger.ms": 100,
+                "batch.size": 2**18,
+                "partitioner": "murmur2_random",
+                "retry.backoff.ms": 20,
+                "compression.type": "lz4",
+            },
             {
                 "transactional.id": transactional_id,
                 "transaction.timeout.ms": milliseconds(kafka.transaction_timeout),

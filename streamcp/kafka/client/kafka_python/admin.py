@@ -11,7 +11,7 @@ from kafka.protocol.consumer import IsolationLevel
 
 from streamcp.kafka.client.connection import milliseconds
 from streamcp.kafka.client.kafka_python.connector import Connector
-from streamcp.kafka.client.transport import Edge, Partition
+from streamcp.kafka.client.transport import Edge, Partition, TopicFacts
 
 # A new cluster makes its topic of offsets only when first asked about a group, and the client does not ask again.
 _NO_COORDINATOR_YET = (
@@ -22,11 +22,28 @@ _NO_COORDINATOR_YET = (
 COORDINATOR_PAUSE = 0.1  # seconds
 
 
+def _names(described: dict[str, Any]) -> frozenset[str] | None:
+    return frozenset(described.get("authorized_operations") or ()) or None
+
+
 class PythonAdmin:
     def __init__(self, connector: Connector) -> None:
         self._translated = connector.translated
         self._timeout = milliseconds(connector.kafka.connect_timeout)
         self._admin = connector.connect(KafkaAdminClient, {"request_timeout_ms": self._timeout})
+
+    def broker_count(self) -> int:
+        with self._translated():
+            return len(self._admin.describe_cluster()["brokers"])
+
+    def facts(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
+        return {
+            name: TopicFacts(min(len(own["replica_nodes"]) for own in topic["partitions"]), _names(topic))
+            for name, topic in self._described(topics).items()
+        }
+
+    def group_operations(self, group: str) -> frozenset[str] | None:
+        return _names(self._group(group))
 
     def partition_counts(self, topics: Sequence[str]) -> dict[str, int]:
         return {name: len(topic["partitions"]) for name, topic in self._described(topics).items()}
@@ -45,10 +62,12 @@ class PythonAdmin:
                     raise error(topic["name"])
         return found
 
-    def create(self, topic: str, partitions: int, replicas: int, config: dict[str, str]) -> None:
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: dict[str, str], only_ask: bool = False
+    ) -> None:
         spec = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
         with self._translated(), contextlib.suppress(errors.TopicAlreadyExistsError):
-            self._admin.create_topics({topic: spec})
+            self._admin.create_topics({topic: spec}, validate_only=only_ask)
 
     def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResourceType.TOPIC, topic)
@@ -67,11 +86,14 @@ class PythonAdmin:
         return {Partition(*partition): entry.offset for partition, entry in found.items()}
 
     def member_count(self, group: str) -> int:
+        return len(self._group(group)["members"])
+
+    def _group(self, group: str) -> Any:
         deadline = time.monotonic() + self._timeout / 1000
         with self._translated():
             while True:
                 try:
-                    return len(self._admin.describe_groups([group])[group]["members"])
+                    return self._admin.describe_groups([group])[group]
                 except _NO_COORDINATOR_YET:
                     if time.monotonic() > deadline:
                         raise

@@ -18,8 +18,16 @@ from streamcp.text import nearest
 _CLIENTS = (KafkaAdminClient, KafkaConsumer, KafkaProducer)
 _REFUSED_LOGIN = (errors.SaslAuthenticationFailedError, errors.UnsupportedSaslMechanismError)
 _TIMEOUTS = (errors.KafkaTimeoutError, errors.RequestTimedOutError)
-_FOR_A_PERSON = (
-    errors.AuthorizationError,
+_NOT_ACCEPTED = (
+    errors.InvalidConfigurationError,
+    errors.InvalidPartitionsError,
+    errors.InvalidRecordError,
+    errors.InvalidRequiredAcksError,
+    errors.InvalidTimestampError,
+    errors.RecordListTooLargeError,
+    errors.UnsupportedCompressionTypeError,
+    errors.UnsupportedForMessageFormatError,
+    errors.UnsupportedVersionError,
     errors.InvalidReplicationFactorError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidTransactionTimeoutError,
@@ -106,7 +114,9 @@ class Connector:
             raise connection.unusable_settings(self.kafka, error) from None
         except _REFUSED_LOGIN as error:
             raise connection.bad_credentials(self.kafka, error) from None
-        except _FOR_A_PERSON as error:
+        except _NOT_ACCEPTED as error:
+            raise connection.not_accepted(self.kafka, error) from None
+        except errors.AuthorizationError as error:
             raise connection.forbidden(self.kafka, error) from None
         except errors.OffsetOutOfRangeError as error:
             raise OutOfRange(str(error)) from None

@@ -26,7 +26,7 @@ class PythonProducer:
         self._timeout = seconds(connector.kafka.transaction_timeout)
         self._producer = connector.connect(
             KafkaProducer,
-            {"batch_size": 2**18, "linger_ms": 100},
+            {"batch_size": 2**18, "linger_ms": 100, "compression_type": "lz4"},
             transactional_id=transactional_id,
             transaction_timeout_ms=round(1000 * self._timeout),
             enable_idempotence=True,
