@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast lint kernels wheel fixtures broker
+.PHONY: demo test test-fast test-long lint kernels wheel fixtures broker
 
 demo: .venv/installed
 	$(BIN)/streamcp demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 5 --dist worksteal
 
 test-fast: .venv/installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -n 3 --dist worksteal --long -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

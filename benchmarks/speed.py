@@ -146,8 +146,8 @@ def monitor(events, _):
     return timed(ours), timed(theirs)
 
 
-def replay(events, folder, supplied, keys=0, options=(), **shape):
-    """Both sides get the `options`."""
+def replay(events, folder, supplied, keys=0, options=(), own=(), **shape):
+    """Both sides get the `options`, and ours gets `own` too."""
     log = write_log(folder / f"{events}.csv", events, supplied, keys, **shape)
     more = ["--key", "key"] * bool(keys) + ["--time", "time"] * ("named" in shape)
     script = [sys.executable, "-m", "benchmarks.peers.replay", log]
@@ -163,7 +163,7 @@ def replay(events, folder, supplied, keys=0, options=(), **shape):
         return used
 
     return (
-        partial(seconds, lambda results: [*replay_command(log, results, supplied), *more, *options]),
+        partial(seconds, lambda results: [*replay_command(log, results, supplied), *more, *options, *own]),
         partial(seconds, lambda results: [*script, results, *options]),
     )
 
@@ -202,6 +202,22 @@ PARTS = {
         4,
         "`replay` with the default model",
         "that script with river's linear model",
+    ),
+    "linear": (
+        partial(replay, supplied=False, own=["--model", "linear"]),
+        300_000,
+        4,
+        "`replay` with the linear model",
+        "that script with river's linear model",
+    ),
+    "fitted": (
+        partial(
+            replay, supplied=True, own=["--set=conformal.bounds=[-99, 99]", "--set=conformal.quantiles=[0.5]"]
+        ),
+        200_000,
+        None,
+        "`replay` of supplied predictions, with bounds and a quantile",
+        "the first script",
     ),
     "keys": (
         partial(replay, supplied=True, keys=100),

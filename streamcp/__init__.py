@@ -1,5 +1,7 @@
 """Conformal prediction regions and validity alerts for event streams."""
 
+from streamcp.release import __version__ as __version__
+
 TYPE_CHECKING = False  # importing `typing` would slow `streamcp --help`
 if TYPE_CHECKING:
     from streamcp.conformal import (
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from streamcp.frames import replay
     from streamcp.monitors import Alert, ChallengerMonitor, FleetMonitor, ValidityMonitor
 
-__version__ = "1.1.0.dev0"
 __all__ = [
     "Alert",
     "AnomalyCalibrator",

@@ -10,6 +10,10 @@ from tests.support.pipeline import Pipeline
 SERVER_FIXTURES = {"broker", "browse", "serve"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
+
+
 def pytest_configure(config):
     """In a parallel run of all the tests, pytest's workers share one broker. Each would start its own."""
     is_whole = config.args_source == config.ArgsSource.TESTPATHS and not config.option.markexpr
@@ -21,7 +25,10 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.option.long:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     for item in items:
         if SERVER_FIXTURES.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)

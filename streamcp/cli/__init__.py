@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 
-from streamcp import __version__
+from streamcp.release import __version__
 
 __all__: list[str] = []
 

@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-from streamcp import __version__
 from streamcp.engine.controls import Lost, Notice
 from streamcp.engine.state.snapshot import RESET_MODEL
 from streamcp.errors import Stopped
@@ -16,6 +15,7 @@ from streamcp.kafka.state import positions
 from streamcp.kafka.state.reading import read_state
 from streamcp.kafka.state.stored import START_AFRESH, Contents, Cursor, LaneCursor
 from streamcp.kafka.upgrade import adopt_published, begin_upgrade
+from streamcp.release import __version__
 from streamcp.settings import Settings
 from streamcp.settings.changes import CHALLENGERS, LEVELS, OF_THE_MODEL, differences, require_fit, shape_of
 

@@ -3,7 +3,6 @@
 import time
 from collections import deque
 
-from streamcp import __version__
 from streamcp.kafka.client.transport import Outgoing, Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.glance import Glancing
@@ -11,6 +10,7 @@ from streamcp.kafka.lane import Lane
 from streamcp.kafka.serving.publisher import Publisher
 from streamcp.kafka.state.stored import Cursor, Write, cursor_write
 from streamcp.kafka.waits import Waits
+from streamcp.release import __version__
 from streamcp.settings.changes import LEVELS, shape_of, tuning_of
 
 

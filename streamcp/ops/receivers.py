@@ -9,9 +9,10 @@ from typing import Any, Protocol
 
 import msgspec
 
-from streamcp import __version__, web
+from streamcp import web
 from streamcp.monitors.alerts import SEVERITIES, Alert
 from streamcp.ops.notifications import Notifications
+from streamcp.release import __version__
 from streamcp.settings import Settings
 from streamcp.settings.sections import seconds
 

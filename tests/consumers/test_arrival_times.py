@@ -13,7 +13,7 @@ def test_one_arrival_settles_every_eta_of_its_trip(consume):
     assert (run.summary["rejected"], run.fired, run.summary["stride_hint"]) == (0, [], None)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_roadworks_alert_for_their_city_alone(consume):
     run = consume("arrival_times", "--trips 6000 --fault roadworks")
     assert {alert["key"] for alert in run.fired} == {"Lisbon"}

@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nightly_batches_settle_every_horizon_without_alarm(consume):
     run = consume("demand", "--days 250 --stores 2")
     summary = run.summary
@@ -20,7 +20,7 @@ def test_without_a_stride_the_overlap_is_found_and_allowed_for(consume):
     assert severities.count("critical") <= 1.8 and severities.count("warning") <= 5.4  # 1 and 3 in 10,000
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_doubled_noise_alerts_for_that_store_alone(consume):
     run = consume("demand", "--days 300 --stores 2 --fault noise --fault-at 0.6")
     assert {alert["key"].split("|")[0] for alert in run.fired} == {"s00"}

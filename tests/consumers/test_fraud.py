@@ -21,7 +21,7 @@ def test_silence_means_honest_and_each_class_keeps_its_error_rate(consume):
     assert (run.summary["rejected"], run.fired) == (0, [])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_evasion_alerts_for_the_fraud_class(consume):
     run = consume("fraud", "--payments 50000 --per-day 500 --fault evasion --fault-at 0.6")
     assert {alert["category"] for alert in run.fired} == {"fraud"}
@@ -33,7 +33,11 @@ def test_evasion_alerts_for_the_fraud_class(consume):
 def test_deciding_by_cost_beats_any_constant_decision(consume):
     run = consume("fraud", "--payments 15000 --per-day 500")
     scores = {event["payment_id"]: event["score"] for event in run.inputs if "score" in event}
-    flagged = {event["id"] for event in run.events("predictions") if event["decision"] == "fraud"}
-    assert flagged == {id for id, score in scores.items() if score >= 0.05}
+    events = run.events("predictions")
+    chances = {event["id"]: event["probabilities"]["fraud"] for event in events}
+    flagged = {event["id"] for event in events if event["decision"] == "fraud"}
+    assert flagged == {id for id, chance in chances.items() if chance >= 0.05}
+    first = list(chances)[:50]  # before any label, the model is taken at its word
+    assert [chances[id] for id in first] == pytest.approx([scores[id] for id in first], abs=2e-4)
     decisions = run.summary["binary"]["decisions"]
     assert decisions["mean_cost"] < decisions["prior_cost"]

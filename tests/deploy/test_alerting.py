@@ -170,7 +170,7 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
         "resolved",
     ]
 
-    exported = set(re.findall(r"^streamcp_\w+", get(metrics, "/metrics"), re.MULTILINE))
+    exported = set(re.findall(r"^(?:# TYPE )?(streamcp_\w+)", get(metrics, "/metrics"), re.MULTILINE))
     for path in (RULES, DASHBOARD):
         named = set(re.findall(r"(?<!:)\bstreamcp_\w+", path.read_text()))
         assert named and not named - exported, path.name

@@ -74,7 +74,7 @@ _RAW = st.one_of(
 )
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(_RAW, min_size=4, max_size=10))
-@pytest.mark.slow
+@pytest.mark.long
 def test_arbitrary_records_in_a_running_stream(scenario, strays):
     noisy, clean, good = (
         Engine(settings_of(scenario)),

@@ -200,7 +200,7 @@ REAL = {
 
 
 @pytest.mark.parametrize("name", REAL)
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_files_replay_as_their_cleaned_copies_do(name, tmp_path):
     clean, options, more = REAL[name]
     lines = clean(data_file(name).read_text().splitlines())

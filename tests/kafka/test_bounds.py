@@ -15,7 +15,7 @@ from tests.support.broker import free_port
 from tests.support.pipeline import REAL, eventually, status_of
 
 
-@pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+@pytest.mark.parametrize("client", ["kafka-python", pytest.param("confluent", marks=pytest.mark.long)])
 def test_a_backlog_of_large_records_stays_under_600_megabytes(make_pipeline, client):
     pipeline = make_pipeline(client, fields=FIELDS, kafka={"partitions": 2})
     burdens.publish(pipeline, burdens.large_rows(12_000), partitions=8, codec="lz4", run=1500)

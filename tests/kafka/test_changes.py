@@ -145,6 +145,7 @@ def first_release(tmp_path_factory):
 
 
 @both_clients
+@pytest.mark.long
 def test_what_a_killed_first_release_left_opens_under_code_with_other_output(
     make_pipeline, client, first_release
 ):

@@ -5,7 +5,9 @@ import pytest
 from tests.support.data import data_file
 
 
-@pytest.mark.parametrize("late", [[], ["--delay", "100"]], ids=["inline", "late"])
+@pytest.mark.parametrize(
+    "late", [pytest.param([], marks=pytest.mark.long), ["--delay", "100"]], ids=["inline", "late"]
+)
 def test_the_bike_log_through_a_restart_equals_its_replay(make_pipeline, late):
     log = data_file("bike_hour.csv.gz")
     ignored = ["instant", "dteday", "casual", "registered"]

@@ -170,7 +170,8 @@ def test_the_least_permissions_are_enough_for_topics_that_someone_else_made(pipe
     assert "  y: target (number)" in pipeline.command("check", pipeline.config).stdout
     worker = pipeline.start()
     pipeline.wait_for("rejected", 1)
-    assert json.loads(pipeline.command("status", pipeline.config, "--json").stdout)["workers"] == 1
+    status = json.loads(pipeline.command("status", pipeline.config, "--json", status=3).stdout)
+    assert (status["workers"], status["verdict_reasons"]) == (1, ["No label has been scored yet."])
     worker.stop()
     assert (
         len(pipeline.read("outcomes")) == EVENTS

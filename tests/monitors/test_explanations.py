@@ -35,7 +35,7 @@ def first_alert(seed, shift=0.0, noise=1.0, effect=0.0):
     raise AssertionError("no alert")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_feature_that_shifts_comes_first():
     alerts = [first_alert(seed, shift=1) for seed in range(200)]
     first = [alert for alert in alerts if [f.name for f in alert.explanation.features[:1]] == ["f7"]]
@@ -50,7 +50,7 @@ def test_an_alert_on_the_labels_names_that_feature_too():
     assert len(named) >= 15 and set(named) == {"f7"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_noise_alone_names_no_feature_and_is_measured():
     explanations = [first_alert(seed, noise=2).explanation for seed in range(200)]
     assert sum(bool(why.features) for why in explanations) <= 10

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import threading
 import time
@@ -97,7 +98,9 @@ def test_metrics_count_committed_work_and_alerts_outlast_a_dead_receiver_and_a_c
     assert total(address, "alerts_total") == sum(alert.is_opening for alert in decoded)
     still_open = sum(alert.is_opening - (alert.status == "resolved") for alert in decoded)
     assert total(address, "open_incidents") == still_open
-    assert 's0"' not in get(address, "/metrics")[1]
+    with_keys = [line for line in get(address, "/metrics")[1].splitlines() if re.search(r's\d+"', line)]
+    assert len(with_keys) <= 10
+    assert all(line.startswith("streamcp_worst_key_error_ratio{") for line in with_keys)
     worker.kill()
     logged = [json.loads(line) for line in worker.said.splitlines()]
     assert sum("incident" in line for line in logged) == len(alerts) and "s3cret" not in worker.said

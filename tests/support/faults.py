@@ -313,6 +313,8 @@ def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say
                         f"{client}: fault {number} of {len(kinds)}, {kind}, at {len(traffic.sent):,} examples"
                     )
             traffic.send(examples - len(traffic.sent))
+            # An example that a stall held back starts its wait when it is read, so time must go on after that.
+            eventually(lambda: len(delays.read_at) == len(traffic.sent), what="the backlog")
             traffic.flush()
             wait_until_settled(pipeline, traffic.sent)
         striker.stop()

@@ -23,6 +23,7 @@ def token_server(client, secret):
             is_known = self.headers["Authorization"] == login and b"grant_type=client_credentials" in asked
             claims = {"sub": client, "iat": int(time.time()) - 5, "exp": int(time.time()) + 600}
             self.send_response(200 if is_known else 401)
+            self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(
                 json.dumps(

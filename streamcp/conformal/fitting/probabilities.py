@@ -122,7 +122,9 @@ class Probabilities:
 
     def __init__(self, classes: list[Any] | None = None, *arrays: list[Any]) -> None:
         self._rows = {name: row for row, name in enumerate(classes or (), 1)}
-        fresh = np.array([1.0, 0.0, *[1 / FORECASTS] * FORECASTS]), np.zeros((1, HITS + BINS))
+        # Venn–Abers starts at a half whatever the model says, so it has to earn its weight.
+        least = SWITCH / FORECASTS
+        fresh = np.array([1.0, 0.0, 0.5, 0.5 - least, least]), np.zeros((1, HITS + BINS))
         self._block = Block(*([unpack(array, "f8") for array in arrays] or fresh))
 
     def _inputs(self, classes: tuple[Any, ...], chances: tuple[float, ...]) -> tuple[int, bytes, bytes]:

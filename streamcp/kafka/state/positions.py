@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from streamcp import __version__
 from streamcp.engine.controls import KEYS
 from streamcp.errors import Stopped
 from streamcp.kafka.client.transport import Partition
 from streamcp.kafka.cluster import Cluster
 from streamcp.kafka.state.stored import START_AFRESH, Cursor, LaneCursor
+from streamcp.release import __version__
 from streamcp.settings.changes import shape_of, tuning_of
 
 Policy = Literal["stored", "group", "earliest", "latest"]
