@@ -1,3 +1,3 @@
 """Which release this is. Stored state and the ordered log record it."""
 
-__version__ = "1.1.0.dev0"
+__version__ = "1.1.0"

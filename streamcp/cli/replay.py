@@ -102,7 +102,8 @@ def run(args: argparse.Namespace, overrides: dict[str, Any]) -> "Summary":
             replay = History(stack.enter_context(connect(settings)), state)
         else:
             replay = LogReplay(log, settings, state)
-        collector = Collector(settings, lambda key: replay.engine.keys.evidence(key))
+        collector = Collector(settings, lambda key: replay.engine.keys.evidence(key), args.out)
+        stack.callback(collector.close)
         source = ", ".join(Path(path).name for path in args.logs) or f"Kafka ({settings.name})"
         outputs = _outputs(replay, summary, keep_state=bool(args.save_state))
         watched = with_progress(collector.watching(outputs), summary, lambda: replay.share_done)

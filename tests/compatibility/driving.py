@@ -8,12 +8,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import msgspec
+
 from streamcp.conformal import exact
 from streamcp.engine import Record
 from streamcp.engine.events import CHANNELS
-from streamcp.kafka.client.transport import Message
+from streamcp.kafka.client.transport import Message, Partition
 from streamcp.kafka.shard import Shard
+from streamcp.kafka.state.stored import Contents
 from streamcp.kafka.topics import Topics
+from streamcp.settings.changes import require_fit
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SECRET = {"STREAMCP_STATE_KEY": "compatibility"}
@@ -75,10 +79,25 @@ class Brokerless:
 
     def __init__(self, settings, cursor):
         self.topics = Topics(settings)
-        self.topics.counts = dict.fromkeys([*self.topics.outputs, *self.topics.internal], 1)
+        self.topics.counts = dict.fromkeys(self.topics.every, 1)
         with mock.patch.dict(os.environ, SECRET):
             self.shard = Shard(SimpleNamespace(settings=settings, topics=self.topics), 0, cursor)
         self.lanes = {lane.name: lane for lane in self.shard.lanes}
+
+    @classmethod
+    def restored(cls, settings, topics):
+        """From the bytes of a `.kafka` fixture. Gives also the state topic's contents, and the log still to do."""
+        topics, contents = msgspec.msgpack.decode(topics), Contents(Partition("state", 0))
+        for offset, (key, value) in enumerate(topics["state"]):
+            contents.take(Message(offset, 0, key, value))
+        require_fit(contents.cursor.shape, settings, "")
+        worker = cls(settings, contents.cursor)
+        for name, lane in worker.lanes.items():
+            for key_state in contents.snapshots(name):
+                lane.snapshots.load(*key_state)
+            for offset, time, value in topics.get("processed", {}).get(name, ()):
+                lane.take(Message(offset, time, None, value))
+        return worker, contents, topics["log"]
 
     def take(self, batches):
         """From pairs of a lane's name and a message's value, all the outputs that follow."""

@@ -7,9 +7,7 @@ from streamcp import __version__
 from streamcp.engine import Engine, Settings, Stopped
 from streamcp.engine.controls import KEYS
 from streamcp.engine.state import snapshot
-from streamcp.kafka.client.transport import Message, Partition
-from streamcp.kafka.state.stored import Change, Contents, Cursor
-from streamcp.settings.changes import require_fit
+from streamcp.kafka.state.stored import Change, Cursor
 from tests.compatibility import driving
 from tests.compatibility.driving import FIXTURES, recorded_with, settings_in
 from tests.engine.scenarios import SCENARIOS
@@ -43,16 +41,7 @@ def open_engine(fixture):
 
 
 def open_kafka(fixture):
-    settings, topics = as_it_ran(fixture), msgspec.msgpack.decode(fixture.read_bytes())
-    contents = Contents(Partition("state", 0))
-    for offset, (key, value) in enumerate(topics["state"]):
-        contents.take(Message(offset, 0, key, value))
-    require_fit(contents.cursor.shape, settings, "")
-    worker = driving.Brokerless(settings, contents.cursor)
-    for name, lane in worker.lanes.items():
-        for key_state in contents.snapshots(name):
-            lane.snapshots.load(*key_state)
-    return worker, contents, topics["log"]
+    return driving.Brokerless.restored(as_it_ran(fixture), fixture.read_bytes())
 
 
 def skip_under_another_river(fixture):
@@ -83,6 +72,7 @@ def test_this_version_has_fixtures_of_every_kind_and_they_are_small():
     files = list((FIXTURES / __version__).iterdir())
     assert {f"{name}.state" for name in SCENARIOS} <= {path.name for path in files}
     assert {".exact", ".kafka", ".txt"} <= {path.suffix for path in files}
+    assert "killed.kafka" in {path.name for path in files}
     assert sum(path.stat().st_size for path in files) < 1_000_000
 
 

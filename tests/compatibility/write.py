@@ -7,7 +7,11 @@ import gzip
 import json
 import math
 import shutil
+import time
+from contextlib import closing
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import msgspec
@@ -26,9 +30,12 @@ from streamcp.settings.changes import shape_of, tuning_of
 from tests.compatibility import driving
 from tests.compatibility.surface import surface
 from tests.engine import scenarios
+from tests.support.broker import any_broker
+from tests.support.pipeline import Pipeline, Worker
+from tests.support.traffic import Committed
 
 # To keep the files small, a scenario gives the first records of one key. This one gives all of all its keys.
-WHOLE, FIRST_RECORDS = "auto-joined", 105
+WHOLE, FIRST_RECORDS = "auto-joined", 90
 KEYED = {"target": "y", "key": "region", "time": "at", "features": ["a"]}
 EXACT = [
     {"class": "RidgeRegressor"},
@@ -157,6 +164,49 @@ def write_kafka(path, settings):
     )
 
 
+def write_killed(path, scratch):
+    """The topics of a real worker that got SIGKILL. Its snapshots are from an earlier stop, so the log is needed."""
+    rows = [row | {"region": "north"} for row in keyless_rows(90)]
+    sections = {"fields": KEYED, "labels": {"mode": "joined", "have_key": True}}
+    engine, log = Engine(settings := Settings.from_dict(sections)), scratch / "rows.jsonl"
+    with (
+        any_broker() as bootstrap,
+        closing(Pipeline(scratch, bootstrap, **sections, kafka={"partitions": 1})) as pipeline,
+    ):
+        outcomes = 0
+        for part, end in (rows[:80], Worker.stop), (rows[80:], Worker.kill):
+            log.write_text("\n".join(map(json.dumps, part)))
+            worker = pipeline.start()
+            pipeline.command("feed", log, "--config", pipeline.config)
+            outcomes += sum("y" in event for event in driving.go_on(engine, part))
+            pipeline.wait_for("outcomes", outcomes)
+            time.sleep(2)  # for the records after the last label
+            end(worker)
+        state, by_id, by_key = (Committed(pipeline, role).to_end() for role in ("state", "by-id", "log"))
+    topics = {"state": [(message.key(), message.value()) for message in state], "log": []}
+    cursor = driving.Brokerless.restored(settings, msgspec.msgpack.encode(topics))[1].cursor
+    topics["processed"] = {
+        lane: [
+            (m.offset(), m.timestamp()[1], m.value())
+            for m in messages
+            if m.offset() >= cursor.lanes[lane].floor
+        ]
+        for lane, messages in ((BY_ID, by_id), (KEYS, by_key))
+    }
+    assert topics["processed"][KEYS], "the snapshots cover the whole log"
+    keys, later = driving.census(engine.keys), sequel(engine.keys, rows)
+    save(
+        path,
+        msgspec.msgpack.encode(topics | {"log": log_batches(settings, later)}),
+        as_given(settings),
+        river=RIVER,
+        keys=keys,
+        cursor=msgspec.to_builtins(cursor),
+        history=[],
+        events=driving.go_on(engine, later),  # of an engine that was never stopped
+    )
+
+
 def write(folder):
     for name in scenarios.SCENARIOS:
         rows = [json.loads(record.raw) for record in scenarios.records_of(name)]
@@ -183,6 +233,8 @@ def write(folder):
         write_exact(folder / f"{settings['class']}.exact", settings | {"window": 30})
     for kind in ("linear", "tree"):
         write_kafka(folder / f"{kind}.kafka", joined({"wait": 60}, model={"kind": kind}))
+    with TemporaryDirectory() as scratch:
+        write_killed(folder / "killed.kafka", Path(scratch))
     (folder / "surface.txt").write_text("".join(f"{name}\n" for name in sorted(surface())))
 
 

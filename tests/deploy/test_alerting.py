@@ -87,7 +87,9 @@ def feed(pipeline, numbers, noise, *extra):
     for number in numbers:
         draw = random.Random(number)
         quote = draw.uniform(10, 20)
-        rows.append({"id": number, "quote": quote, "fare": draw.gauss(quote, noise)})
+        rows.append(
+            {"id": number, "city": "Oslo", "build": "v1", "quote": quote, "fare": draw.gauss(quote, noise)}
+        )
     path = pipeline.folder / f"from-{numbers.start}.jsonl"
     path.write_text("\n".join(map(json.dumps, [*rows, *extra])))
     pipeline.command("feed", path, "--config", pipeline.config)
@@ -97,7 +99,7 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
     hook, received = receiver
     metrics = f"127.0.0.1:{free_port()}"
     pipeline = make_pipeline(
-        fields={"target": "fare", "prediction": "quote"},
+        fields={"target": "fare", "prediction": "quote", "key": "city", "model_version": "build"},
         conformal={"calibration": "window"},
         kafka={"partitions": 1},
         ops={"listen": metrics},
@@ -141,7 +143,7 @@ def test_drift_pages_and_recovery_resolves(serve, receiver, make_pipeline, tmp_p
     assert query("sum(streamcp_open_incidents)") == [0]
     assert not received
 
-    feed(pipeline, range(1500, 1600), 8, {"id": "bad", "quote": 12, "fare": "twelve"})
+    feed(pipeline, range(1500, 1600), 8, {"id": "bad", "city": "Oslo", "quote": 12, "fare": "twelve"})
     firing = eventually(lambda: pages("firing"), what="the page")[0]
     assert firing["labels"] == {"alertname": PAGE, "pipeline": pipeline.name, "severity": "critical"}
     assert pipeline.name in firing["annotations"]["summary"]

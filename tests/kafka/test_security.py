@@ -22,12 +22,13 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from streamcp.kafka.commands.health import health
 from streamcp.kafka.commands.tail import tail
 from tests.conftest import without_broker
 from tests.kafka.small import rows, serve
 from tests.support.broker import JarBroker, NoBroker, free_port, kafka_jars
 from tests.support.certificates import STORE_PASSWORD, self_signed
-from tests.support.pipeline import Pipeline
+from tests.support.pipeline import Pipeline, eventually
 from tests.support.tokens import token_server
 
 USER, PASSWORD, WRONG = "ada", "correct-horse-7f3a", "wrong-horse-91bc"
@@ -170,8 +171,9 @@ def test_the_least_permissions_are_enough_for_topics_that_someone_else_made(pipe
     assert "  y: target (number)" in pipeline.command("check", pipeline.config).stdout
     worker = pipeline.start()
     pipeline.wait_for("rejected", 1)
-    status = json.loads(pipeline.command("status", pipeline.config, "--json", status=3).stdout)
-    assert (status["workers"], status["verdict_reasons"]) == (1, ["No label has been scored yet."])
+    with pipeline.link() as link:
+        eventually(lambda: health(link)["verdict"] == "kept", what="a verdict")
+    assert json.loads(pipeline.command("status", pipeline.config, "--json").stdout)["workers"] == 1
     worker.stop()
     assert (
         len(pipeline.read("outcomes")) == EVENTS

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 
 from streamcp.conformal import Outcome
 from streamcp.conformal.prediction import Prediction
@@ -42,12 +43,32 @@ def incident(key, start, end, kind="under_coverage", message="Too many."):
     return [Output(ALERTS, alert), Output(ALERTS, resolved(alert, end, "back_to_normal"))]
 
 
+def missing_one_in(period, count=1000, key=None):
+    return [outcome(key, seq, 0.5 if seq % period else 2.0) for seq in range(count)]
+
+
+VERDICTS = {
+    "not_judged": ([], "The promise cannot be judged."),
+    "kept": (missing_one_in(9), "The promise was kept."),
+    "kept_with_warnings": (
+        missing_one_in(10) + incident(None, 5, 50, "bias"),
+        "The promise was kept, but there is something to look at.",
+    ),
+    "recovered": (
+        missing_one_in(10) + incident(None, 5, 50),
+        "The promise was broken for a time, and has recovered.",
+    ),
+    "broken": (missing_one_in(5), "The promise was not kept."),
+}
+
+
 def page_of(batches, **fields):
     settings = Settings.from_dict({"fields": {"target": "y", **fields}, "monitor": {"stride": 2}})
     summary, collector = Summary(settings), Collector(settings, lambda key: {"bias": 0.25})
-    for results in collector.watching(map(results_of, batches)):
-        summary.add(results)
-    return render(collector, summary, "log").decode()
+    with closing(collector):
+        for results in collector.watching(map(results_of, batches)):
+            summary.add(results)
+        return render(collector, summary, "log").decode()
 
 
 def data_of(page):

@@ -1,33 +1,17 @@
 import random
 import re
+from itertools import accumulate
 
 import pytest
-from scipy.stats import binom
 
 from streamcp.monitors.alerts import SEVERITY_OF
-from tests.report.support import data_of, incident, outcome, page_of
+from streamcp.report.steps import most_steps
+from tests.report.support import VERDICTS, data_of, incident, missing_one_in, outcome, page_of
+
+LARGEST_PAGE = 4_500_000
 
 
-def missing_one_in(period, count=1000, key=None):
-    return [outcome(key, seq, 0.5 if seq % period else 2.0) for seq in range(count)]
-
-
-@pytest.mark.parametrize(
-    ("outputs", "headline"),
-    [
-        ([], "The promise cannot be judged."),
-        (missing_one_in(9), "The promise was kept."),
-        (
-            missing_one_in(10) + incident(None, 5, 50, "bias"),
-            "The promise was kept, but there is something to look at.",
-        ),
-        (
-            missing_one_in(10) + incident(None, 5, 50),
-            "The promise was broken for a time, and has recovered.",
-        ),
-        (missing_one_in(5), "The promise was not kept."),
-    ],
-)
+@pytest.mark.parametrize(("outputs", "headline"), VERDICTS.values(), ids=VERDICTS)
 def test_the_verdict(outputs, headline):
     assert re.search("<h1>(.*)</h1>", page_of([outputs]))[1] == headline
 
@@ -38,50 +22,58 @@ def test_the_verdict_says_when():
     )
 
 
-def test_the_rolling_rate_and_its_chance_range():
-    level = data_of(page_of([missing_one_in(5)]))["charts"][0]["levels"][0]
-    assert level["rate"] == [None] * 99 + [0.2] * 901
-    assert [level["low"][-1], level["high"][-1]] == pytest.approx(binom.ppf([0.005, 0.995], 100, 0.1) / 100)
-    assert set(level["size"]) == {2.0}
+def test_a_short_key_is_held_event_by_event():
+    [chart] = data_of(page_of([missing_one_in(5)]))["charts"]
+    assert chart["lengths"] == chart["counts"] == [1] * 1000
+    assert chart["labels"] == [2.0, 0.5, 0.5, 0.5, 0.5] * 200
+    assert chart["misses"] == [list(range(0, 1000, 5)), [2.0] * 200, [1] * 200]
+    assert (set(chart["levels"][0]["lower"]), set(chart["levels"][0]["upper"])) == ({-1.0}, {1.0})
 
 
 @pytest.mark.parametrize("first", [0, 5_000_000])
-def test_thinning_a_long_axis_keeps_one_miss_and_every_incident(first):
+def test_a_long_key_keeps_one_miss_every_incident_and_the_events_around_them(first):
     seqs = range(first, first + 10_000_000, 500)
-    odd, starts = seqs[12_345], seqs[:-1:100]
+    odd, starts = seqs[12_345], seqs[1:-1:100]
     batches = [
         [outcome(None, seq, -7.0 if seq == odd else 0.5) for seq in seqs[at : at + 500]]
         for at in range(0, len(seqs), 500)
     ]
     page = page_of(batches + [incident(None, start, start + 3) for start in starts])
     [chart] = data_of(page)["charts"]
-    assert len(page.encode()) < 10_000_000
-    assert {i: y for i, y in enumerate(chart["band"]["low"]) if y} == {(odd - first) // chart["width"]: -7.0}
+    assert len(page.encode()) < LARGEST_PAGE and len(chart["lengths"]) < 1.01 * most_steps(1)
+    assert chart["misses"] == [[odd], [-7.0], [1]] and sum(chart["counts"]) == len(seqs)
     spans = chart["incidents"]
-    assert sum(span["count"] for span in spans) == len(starts) > len(spans)
+    joined = [re.search(r"These are (\d+) incidents", span["when"]) for span in spans]
+    assert sum(int(found[1]) if found else 1 for found in joined) == len(starts) > len(spans)
     assert all(any(span["start"] <= start <= span["end"] - 3 for span in spans) for start in starts)
-    assert set(chart["evidence"]["bias"]) == {None, 0.25}
+    length_at = dict(zip(accumulate(chart["lengths"], initial=first), chart["lengths"], strict=False))
+    assert {length_at[span["start"] + near] for span in spans for near in range(-50, 50)} == {1}
+    assert length_at[seqs[-1]] == 1 and set(chart["evidence"]["bias"][1]) == {0.25}
 
 
 def test_the_worst_of_ten_thousand_keys_is_charted_though_it_comes_last():
     batches = [missing_one_in(10, 10, f"key {index}") for index in range(9_999)]
     page = page_of([missing_one_in(1, 40, "early"), *batches, missing_one_in(1, 50, "late")], key="k")
     data = data_of(page)
-    assert len(page.encode()) < 10_000_000
+    assert len(page.encode()) < LARGEST_PAGE
     assert len(data["keys"]) == 10_001
     assert [chart["name"] for chart in data["charts"][:2]] == ["late", "early"]
-    assert [set(chart["band"]["label"]) for chart in data["charts"][:2]] == [{2.0}, {2.0}]
+    assert [set(chart["labels"]) for chart in data["charts"][:2]] == [{2.0}, {2.0}]
     assert "2 keys of 10,001 missed more than chance explains" in page
+    everyone, late, early, *_ = data["fleet"]["misses"]
+    assert (sum(everyone), late[-1], early[0]) == (9_999 + 90, 50, 40)
 
 
-def test_long_names_and_many_incidents_stay_under_ten_megabytes():
-    rng, keys = random.Random(0), [f"{index}{'<' * 200}" for index in range(10_000)]
+def test_long_names_and_many_incidents_leave_the_page_small_and_the_keys_apart():
+    rng, keys = random.Random(0), [f"{'<' * 100}{index}{'<' * 100}" for index in range(10_000)]
     batches = [[outcome(key, 0, rng.random())] for key in keys]
     for key in keys[:5]:
         batches += [
             incident(key, at, at + 5, kind, "<" * 900) for kind in SEVERITY_OF for at in range(0, 400, 10)
         ]
     page = page_of(batches, key="k")
-    assert len(page.encode()) < 10_000_000
-    assert data_of(page)["charts"][0]["incidents"]
+    data = data_of(page)
+    assert len(page.encode()) < LARGEST_PAGE
+    assert data["charts"][0]["incidents"]
     assert "Only the worst" in page
+    assert len({row[0] for row in data["keys"]}) == len(data["keys"])

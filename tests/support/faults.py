@@ -300,7 +300,7 @@ def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say
             link.topics.prepare(link.admin)
             assert {own.replicas for own in link.admin.facts(link.topics.every).values()} == {3}
             assert link.admin.config(link.topics.state)["min.insync.replicas"] == "2"
-        traffic = Traffic(pipeline, keys, seed, delay, wait=3 * delay)
+        traffic = Traffic(pipeline, keys, seed, delay, min(1500, examples // keys // 2), wait=3 * delay)
         striker = Faults(pipeline, cluster, seed)
         with contextlib.closing(Delays(pipeline)) as delays:
             with contextlib.closing(Pace(traffic)) as pace:

@@ -27,7 +27,9 @@ def token_server(client, secret):
             self.end_headers()
             self.wfile.write(
                 json.dumps(
-                    {"access_token": f"{_part({'alg': 'none'})}.{_part(claims)}."} if is_known else {}
+                    {"access_token": f"{_part({'alg': 'none'})}.{_part(claims)}."}
+                    if is_known
+                    else {"error": "invalid_client"}
                 ).encode()
             )
 

@@ -37,9 +37,11 @@ _NOT_ACCEPTED = {
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.POLICY_VIOLATION,
 }
-# A connection that drops during a login has the same error code as a refusal.
+# A connection that drops during a login has the same error code as a refusal. Of a token server's answer,
+# the error holds only the body, whose codes are those of RFC 6749.
 _REFUSED_LOGIN = re.compile(
-    r"SASL authentication error|Unsupported SASL mechanism|OAUTHBEARER token.*\b40[013]\b"
+    r"SASL authentication error|Unsupported SASL mechanism|"
+    r"OAUTHBEARER token(?s:.*)(invalid_(client|grant|request|scope)|unauthorized_client|access_denied)"
 )
 
 _log = logging.getLogger("librdkafka")  # without a logger, it writes to stderr
