@@ -3,6 +3,9 @@
 import time
 
 LAST_LOOK = 0.01
+LONGEST_MATCH = (
+    1.0  # seconds of work for one slow commit. One that sat out a failover must not put off the next
+)
 
 
 class Pace:
@@ -27,5 +30,9 @@ class Pace:
         return now < (self._latest if queued <= self._taken else self._due)
 
     def committed(self, started: float) -> None:
-        self._due = max(started + self.interval, time.monotonic() + self.interval / 2)
+        """Work gets as long as the commit took, or slow brokers would leave no time to catch up."""
+        now = time.monotonic()
+        self._due = max(
+            started + self.interval, now + max(self.interval / 2, min(now - started, LONGEST_MATCH))
+        )
         self._latest, self._taken = self._due + self.interval / 2, 0

@@ -148,7 +148,7 @@ class Worker:
         self.shards.follow(grant)
         if time.monotonic() - self._checked_at > CHECK_TOPICS_EVERY:
             self._check_topics()
-        self.intake.pass_gaps()
+        self.intake.begin_commit()
         for shard in self.shards.ready.values():
             if not (stopping or shard.upgrade):
                 shard.waits.turn(self.intake)

@@ -30,3 +30,10 @@ def committed_at(clock, queued, each):
 )
 def test_a_commit_waits_only_for_work_that_is_nearly_done(clock, queued, expected):
     assert committed_at(clock, queued, each=0.125) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("took", "work"), [(0.02, 0.18), (0.15, 0.15), (0.6, 0.6), (15, pace.LONGEST_MATCH)])
+def test_a_slow_commit_is_followed_by_as_much_work(clock, took, work):
+    paced, clock.now = pace.Pace(0.2), took
+    paced.committed(0.0)
+    assert paced.time_left == pytest.approx(work)

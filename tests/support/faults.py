@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tests.support.pipeline import Pipeline, by_key, eventually
-from tests.support.traffic import FIELDS, Committed, Traffic, client_settings
+from tests.support.traffic import FIELDS, IMPATIENT, Committed, Traffic, client_settings
 
 OF_WORKERS = ("kill", "freeze", "join", "leave", "kill_during_restore", "accept", "reset_a_key")
 OF_BROKERS = ("kill_leader", "freeze_leader", "kill_coordinator", "freeze_coordinator", "roll_a_broker")
@@ -87,10 +87,8 @@ class Faults:
     """Each of `KINDS` is a method. It returns once the fault is done, without waiting for the workers to recover."""
 
     def __init__(self, pipeline, cluster, seed):
-        self.done = []
-        """Each kind, with when it struck."""
         self._pipeline, self._brokers, self._rolled = pipeline, cluster.brokers, 0
-        self._admin = AdminClient(client_settings(pipeline))
+        self._admin = AdminClient(client_settings(pipeline) | IMPATIENT)
         self._random = random.Random(seed)
         self._running = [pipeline.start(), pipeline.start()]
 
@@ -102,8 +100,10 @@ class Faults:
     def strike(self, kind, pause):
         self._holder()
         time.sleep(pause)
-        self.done.append((kind, time.monotonic()))
+        struck = time.monotonic()
         getattr(self, kind)()
+        time.sleep(0.5)  # so that some examples come after even the quickest
+        return struck
 
     def kill(self):
         self._without(self._holder()).kill()
@@ -276,15 +276,11 @@ class Delays(threading.Thread):
         self.join()
         self._predictions.close()
 
-    def stalls(self, sent_at, faults):
-        """By kind: for each fault, the longest wait of an example that was sent within a second of it."""
-        found = defaultdict(list)
-        for kind, struck in faults:
-            near = range(bisect(sent_at, struck - 1), bisect(sent_at, struck + 1))
-            found[kind].append(
-                max((self.read_at[at] - sent_at[at] for at in near if at in self.read_at), default=0.0)
-            )
-        return found
+    def stall(self, sent_at, struck):
+        """Wait for the predictions of all examples so far, and give the longest wait since just before a fault."""
+        since = range(bisect(sent_at, struck - 1), len(sent_at))
+        eventually(lambda: all(at in self.read_at for at in since), 180, "the recovery")
+        return max((self.read_at[at] - sent_at[at] for at in since), default=0.0)
 
 
 def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say=lambda _: None):
@@ -301,16 +297,16 @@ def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say
             assert {own.replicas for own in link.admin.facts(link.topics.every).values()} == {3}
             assert link.admin.config(link.topics.state)["min.insync.replicas"] == "2"
         traffic = Traffic(pipeline, keys, seed, delay, min(1500, examples // keys // 2), wait=3 * delay)
-        striker = Faults(pipeline, cluster, seed)
+        striker, stalls = Faults(pipeline, cluster, seed), defaultdict(list)
         with contextlib.closing(Delays(pipeline)) as delays:
             with contextlib.closing(Pace(traffic)) as pace:
                 pace.goal = examples // len(kinds)
                 eventually(lambda: len(delays.read_at) > 20 * keys, what="the first predictions")
                 for number, (kind, pause) in enumerate(striker.plan(kinds), 1):
                     pace.goal = examples * number // len(kinds)
-                    striker.strike(kind, pause)
+                    stalls[kind].append(delays.stall(traffic.sent_at, striker.strike(kind, pause)))
                     say(
-                        f"{client}: fault {number} of {len(kinds)}, {kind}, at {len(traffic.sent):,} examples"
+                        f"{client}: fault {number} of {len(kinds)}, {kind}, stalled for {stalls[kind][-1]:.1f} s"
                     )
             traffic.send(examples - len(traffic.sent))
             # An example that a stall held back starts its wait when it is read, so time must go on after that.
@@ -318,4 +314,4 @@ def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say
             traffic.flush()
             wait_until_settled(pipeline, traffic.sent)
         striker.stop()
-        return len(traffic.sent), delays.stalls(traffic.sent_at, striker.done), check(pipeline, traffic.sent)
+        return len(traffic.sent), stalls, check(pipeline, traffic.sent)

@@ -10,6 +10,8 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 FIELDS = {"target": "y", "id": "id", "key": "shop"}
 START = 1_700_000_000
+# So that a stall is the workers', and not that of a client here which waits for a frozen broker.
+IMPATIENT = {"socket.timeout.ms": 2000, "socket.connection.setup.timeout.ms": 2000}
 
 
 def client_settings(pipeline):
@@ -44,7 +46,7 @@ class Traffic:
         self._errors = []
         # Idempotent and patient, so that a broker's restart neither loses nor repeats an input.
         self._producer = Producer(
-            client_settings(pipeline) | {"enable.idempotence": True, "message.timeout.ms": 0}
+            client_settings(pipeline) | IMPATIENT | {"enable.idempotence": True, "message.timeout.ms": 0}
         )
 
     def send(self, count):
@@ -96,6 +98,7 @@ class Committed:
         self.messages = []
         self._consumer = Consumer(
             client_settings(pipeline)
+            | IMPATIENT
             | {"group.id": "checks", "enable.auto.commit": False, "isolation.level": "read_committed"}
             | {"enable.partition.eof": True, "fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 20}
         )

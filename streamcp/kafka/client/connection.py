@@ -37,6 +37,19 @@ def without_secrets(kafka: Kafka, error: object) -> str:
     return text
 
 
+def silence_ms(kafka: Kafka) -> int:
+    """How long a broker may leave a request unanswered before a client asks another.
+
+    The clients' own 30 to 60 s would keep a worker with a frozen broker long after the cluster has replaced it.
+    """
+    return max(2_000, min(10_000, milliseconds(kafka.session_timeout)))  # a quiet fetch takes a second
+
+
+def rejoin_ms(kafka: Kafka) -> int:
+    """How long a rebalance waits for a member, which is also how long a member waits for a frozen coordinator."""
+    return milliseconds(kafka.session_timeout) + silence_ms(kafka)  # a thread of its own answers at once
+
+
 def unusable_settings(kafka: Kafka, cause: object) -> Refused:
     return Refused(
         f"settings kafka: the client cannot start ({without_secrets(kafka, cause)}). "

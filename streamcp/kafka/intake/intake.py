@@ -39,6 +39,7 @@ class Intake:
         self._routed: list[tuple[int, Partition, Entry]] = []
         # For each shard, the latest question from each other, with where its inputs ended then.
         self._asked: dict[int, dict[int, tuple[Ask, dict[Partition, int]]]] = defaultdict(dict)
+        self._ends: dict[Partition, int] | None = None  # of the inputs, if this commit has looked
         self._is_timed = cluster.settings.fields.time is not None
         self.tombstones = 0
         self.uncommitted_bytes = 0
@@ -73,7 +74,9 @@ class Intake:
     def offsets(self, shard: int) -> dict[Partition, int]:
         return {p: source.offset for p, source in self._sources.items() if source.shard == shard}
 
-    def pass_gaps(self) -> None:
+    def begin_commit(self) -> None:
+        """Pass the gaps in the inputs' offsets. Every question so far was heard before this, so one look serves all."""
+        self._ends = None
         for partition, source in self._sources.items():
             source.offset = max(source.offset, self._cluster.inbox.next_offset(partition))
 
@@ -103,11 +106,13 @@ class Intake:
 
     def answers(self, shard: int, asks: list[Ask]) -> list[tuple[Ask, float]]:
         """Those asked so far that can be answered, each with the earliest time that is still unread (waits.py)."""
-        if asks:  # a label that is on time may be in a partition that is new
+        if asks and self._ends is None:
+            # A label that is on time may be in a partition that is new.
             self.follow_growth(self._cluster.admin.partition_counts(self._cluster.topics.inputs))
+            self._ends = self._cluster.admin.offsets(list(self._sources), "stable")
         sources = {partition: source for partition, source in self._sources.items() if source.shard == shard}
-        if asks:
-            ends = self._cluster.admin.offsets(list(sources), "stable")
+        if asks and self._ends is not None:
+            ends = {partition: self._ends[partition] for partition in sources}
             self._asked[shard].update((ask.shard, (ask, ends)) for ask in asks)
             for partition, end in ends.items():
                 sources[partition].end = end

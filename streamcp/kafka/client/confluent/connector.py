@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from streamcp.kafka.client import connection
 from streamcp.kafka.client.transport import OutOfRange, Unavailable
@@ -61,6 +61,7 @@ class Connector:
         config = {
             "bootstrap.servers": kafka.bootstrap,
             "reconnect.backoff.max.ms": 1000,
+            "socket.connection.setup.timeout.ms": connection.silence_ms(kafka),
             "allow.auto.create.topics": False,
             "enable.metrics.push": False,
             "socket.nagle.disable": True,
@@ -76,6 +77,10 @@ class Connector:
             config |= {f"sasl.oauthbearer.{name}": value for name, value in oauth.items()}
         else:
             config |= {"sasl.username": kafka.username, "sasl.password": kafka.password}
+        if (
+            client is Consumer
+        ):  # a producer's follows from its transactions', and an admin's requests have their own
+            config["socket.timeout.ms"] = connection.silence_ms(kafka)
         config |= preferred | dict(connection.passed_options(kafka.options)) | required
         config |= {"error_cb": self._on_error, "logger": _log}
         try:

@@ -7,7 +7,7 @@ from confluent_kafka import OFFSET_END, Consumer, KafkaError, TopicPartition
 
 from streamcp.errors import Stopped
 from streamcp.kafka.client.confluent.connector import Connector
-from streamcp.kafka.client.connection import milliseconds
+from streamcp.kafka.client.connection import milliseconds, rejoin_ms
 from streamcp.kafka.client.transport import Grant, Tenures
 from streamcp.settings.sections import Kafka
 
@@ -37,7 +37,7 @@ class ConfluentGroup:
             {
                 "session.timeout.ms": session,
                 "heartbeat.interval.ms": min(1000, session // 6),
-                "max.poll.interval.ms": max(300_000, session),
+                "max.poll.interval.ms": rejoin_ms(kafka),
             },
             {
                 "group.id": group,

@@ -6,7 +6,7 @@ from typing import Any
 from kafka import KafkaConsumer
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 
-from streamcp.kafka.client.connection import milliseconds
+from streamcp.kafka.client.connection import milliseconds, rejoin_ms
 from streamcp.kafka.client.kafka_python.connector import Connector
 from streamcp.kafka.client.transport import Grant, Tenures
 
@@ -30,7 +30,11 @@ class PythonGroup:
         session = milliseconds(connector.kafka.session_timeout)
         self._consumer = connector.connect(
             KafkaConsumer,
-            {"session_timeout_ms": session, "heartbeat_interval_ms": min(1000, session // 6)},
+            {
+                "session_timeout_ms": session,
+                "heartbeat_interval_ms": min(1000, session // 6),
+                "max_poll_interval_ms": rejoin_ms(connector.kafka),
+            },
             group_id=group,
             enable_auto_commit=False,
             partition_assignment_strategy=[Assignor],
