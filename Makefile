@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fast test-long lint kernels wheel fixtures broker
+.PHONY: demo test test-fast test-long lint docs kernels wheel fixtures broker
 
 demo: .venv/installed
 	$(BIN)/streamcp demo
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 kernels: .venv/installed-dev
 	$(BIN)/python deploy/warm.py

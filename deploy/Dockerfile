@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t streamcp:1.0.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t streamcp:1.1.0 .
 FROM python:3.11.13-slim-bookworm AS build
 WORKDIR /src
 COPY LICENSE README.md constraints.txt pyproject.toml ./

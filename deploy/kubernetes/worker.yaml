@@ -4,7 +4,7 @@ metadata:
   name: streamcp
 spec:
   replicas: 2
-  # Old and new code must not overlap: see Upgrades in docs/delivery.md.
+  # A later worker waits for those of 1.0.0 to leave, so a rolling update from it would never end.
   strategy:
     type: Recreate
   selector:
@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: worker
-          image: streamcp:1.0.0
+          image: streamcp:1.1.0
           args: [run, /etc/streamcp/pipeline.toml]
           env:
             - name: POD_NAME

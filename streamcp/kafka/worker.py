@@ -205,6 +205,6 @@ class Worker:
             if counts.get(topic, before := topics.counts[topic]) != before:
                 raise Stopped(
                     f"the topic {topic} had {before} partitions and now has {counts[topic]}. "
-                    "docs/delivery.md, under Changing the partition count, has the way on"
+                    "docs/changes.md, under Add partitions, has the way on"
                 )
         self._checked_at = time.monotonic()

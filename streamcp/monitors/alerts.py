@@ -69,7 +69,7 @@ class ChangedFeature(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
-    """Events since the estimated change, beside a reference from before it. docs/alerts.md has each field."""
+    """Events since the estimated change, beside a reference from before it. docs/events.md has each field."""
 
     events_before: int = 0
     events_after: int = 0

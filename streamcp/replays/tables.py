@@ -1,4 +1,4 @@
-"""Events as flat tables, in Parquet or CSV. docs/logs.md lists the columns."""
+"""Events as flat tables, in Parquet or CSV. docs/results.md lists the columns."""
 
 import csv
 import glob

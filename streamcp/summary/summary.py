@@ -1,4 +1,4 @@
-"""What a run came to. docs/logs.md describes summary.json."""
+"""What a run came to. docs/results.md describes summary.json."""
 
 from collections import Counter
 from collections.abc import Iterator

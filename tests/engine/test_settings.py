@@ -62,14 +62,8 @@ def test_every_setting_is_documented():
     for section, values in msgspec.to_builtins(Settings()).items():
         if not isinstance(values, dict):
             assert f"| `{section}` |" in page
-        elif section in ("kafka", "ops", "alerts"):
-            other = (
-                Path(__file__).parents[2] / "docs" / ("kafka.md" if section == "kafka" else "operations.md")
-            )
-            prefix = "" if section == "kafka" else f"{section}."
-            assert [name for name in values if f"`{prefix}{name}`" not in other.read_text()] == []
         else:
             table = page.partition(f"## [{section}]")[2].partition("\n## ")[0]
-            if section == "limits":
-                table = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-            assert [name for name in values if f"| `{name}` |" not in table] == []
+            named = " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
+            named += " `username` `password`" * ("`username` and `password`" in table)
+            assert [name for name in values if f"`{name}`" not in named] == []

@@ -40,7 +40,8 @@ LEAST_CONTRAST = """() => {
   }));
 }"""
 # What reaches past the right edge of the window or of its chart, outside the tables, which scroll.
-CUT_OFF = """() => [...document.querySelectorAll("main *:not(.scroll *, svg svg *, svg svg, g, path)")].filter((own) => {
+CUT_OFF = """() => [...document.querySelectorAll("main *:not(.scroll *, svg svg *, svg svg, g, path)")]
+.filter((own) => {
   const box = own.getBoundingClientRect();
   const frame = own.ownerSVGElement?.getBoundingClientRect() ?? { left: 0, right:
   innerWidth }; return box.left < frame.left - 1 || box.right > frame.right + 1; }).map((own) =>

@@ -285,7 +285,7 @@ class Delays(threading.Thread):
 
 def run_through_faults(folder, cluster, client, examples, keys, kinds, seed, say=lambda _: None):
     """Return the number of examples fed, each kind's stalls, and the verdict."""
-    kafka, delay = {"labels": "NAME.labels", "partitions": PARTITIONS}, 20 * keys
+    kafka, delay = {"labels": "NAME.labels", "partitions": PARTITIONS, "commit_interval": "200ms"}, 20 * keys
     sections = {
         "fields": FIELDS | {"time": "at"},
         "labels": {"wait": 3 * delay, "default": 0},

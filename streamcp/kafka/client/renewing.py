@@ -135,7 +135,7 @@ class RenewingReader:
             raise Unavailable(what)
         if streak.failures >= TRIES:
             raise Stopped(
-                f"{what}. Nothing was skipped. docs/delivery.md, under A batch that cannot be read, has the way on"
+                f"{what}. Nothing was skipped. docs/runbook.md, under A batch that cannot be read, has the way on"
             )
         log.warning("trying again: %s", what)
         self._resting_until |= dict.fromkeys(suspects, streak.last + REST)

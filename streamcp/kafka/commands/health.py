@@ -18,7 +18,7 @@ MOST_INCIDENTS = 20
 
 
 def health(cluster: Cluster) -> dict[str, Any]:
-    """docs/operations.md has each field."""
+    """docs/commands.md has each field."""
     topics = cluster.topics
     topics.find(cluster.admin, [*topics.inputs, *topics.internal])
     cursors = recent_cursors(cluster, topics.partitions(topics.state))
