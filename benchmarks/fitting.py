@@ -27,10 +27,8 @@ from benchmarks.streams import FOLDER, HELD_OUT, PRICE_MOVES, STREAMS, require_f
 from streamcp import ClassificationCalibrator, RegressionCalibrator, cli
 
 DELAYS = (0, 100)
-TRAINED, CALIBRATED = (
-    0.3,
-    1000,
-)  # the share of a stream that trains its model, and the events that then calibrate
+# The share of a stream that trains its model, and the events that then calibrate.
+TRAINED, CALIBRATED = 0.3, 1000
 SHARES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 AUDIT = 0.05
 TARGETS = {
@@ -256,7 +254,7 @@ def isotonic(table, labels, delay):
             table[: at - delay, column], labels[: at - delay] == column
         )
         found[at : at + 1000, column] = peer.predict(table[at : at + 1000, column])
-    return found / found.sum(axis=1, keepdims=True)
+    return found / found.sum(axis=1, keepdims=True).clip(1e-9)  # an online model starts with no classes
 
 
 def probabilities():

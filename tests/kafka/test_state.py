@@ -92,6 +92,36 @@ def test_more_partitions_move_the_keys_and_finish_the_log(make_pipeline):
     assert_equals(pipeline, pipeline.replay("--from-kafka"))
 
 
+def test_more_partitions_keep_pending_predictions_and_early_labels(make_pipeline):
+    pipeline = make_pipeline(fields=FIELDS, labels={"mode": "joined"}, kafka={"partitions": 1})
+    whole = list(map(json.loads, rows(pipeline, 0, 400).read_text().splitlines()))
+    examples, labels = (
+        [row | {"y": None} for row in whole],
+        [{"id": row["id"], "y": row["y"]} for row in whole],
+    )
+
+    def serve_some(records, outcomes):
+        (log := pipeline.folder / "some.jsonl").write_text("\n".join(map(json.dumps, records)))
+        pipeline.command("feed", log, "--config", pipeline.config)
+        worker = pipeline.start()
+        pipeline.wait_for("outcomes", outcomes)
+        worker.stop()
+
+    serve_some([*labels[390:], *examples[:300], *labels[:100]], 100)
+    grown = [NewPartitions(f"{pipeline.name}.{role}", 3) for role in ("log", "state", "by-id")]
+    administer(pipeline, "create_partitions", *grown)
+    with pipeline.link() as link:
+        eventually(lambda: set(link.admin.partition_counts(link.topics.internal).values()) == {3})
+    pipeline.command("state", "reset", pipeline.config, "--offsets", "stored")
+    serve_some([*examples[300:], *labels[100:390]], 400)
+    settled = {
+        event["id"]: (event["key"], event["y"]) for event in map(json.loads, pipeline.read("outcomes"))
+    }
+    assert settled == {str(row["id"]): (row["shop"], row["y"]) for row in whole}
+    assert not pipeline.read("rejected")
+    assert_equals(pipeline, pipeline.replay("--from-kafka"))
+
+
 def test_starting_over_drops_the_logs_backlog(make_pipeline):
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
     done = stop_with_a_backlog(pipeline)
