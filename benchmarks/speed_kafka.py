@@ -39,7 +39,9 @@ class Job:
         pipeline = Pipeline(folder, bootstrap)
         pipeline.sections = {}  # the defaults, and not the tests' quick timeouts
         pipeline.configure(
-            kafka={"bootstrap": bootstrap, "client": client}, fields={"target": "y", "key": "key"}
+            kafka={"bootstrap": bootstrap, "client": client},
+            fields={"target": "y", "key": "key"},
+            model={"kind": "linear"},  # as the peer has
         )
         self.name, self.sent = pipeline.name, 0
         self.commit_interval = seconds(pipeline.settings.kafka.commit_interval)

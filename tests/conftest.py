@@ -29,6 +29,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.option.long:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
         items[:] = [item for item in items if not item.get_closest_marker("long")]
+    # The longest test goes first, or it would run on alone at the end.
+    items.sort(key=lambda item: "faults_on_three_brokers" not in item.name)
     for item in items:
         if SERVER_FIXTURES.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.slow)

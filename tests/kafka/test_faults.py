@@ -10,6 +10,7 @@ both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 pytestmark = pytest.mark.slow  # these start brokers of their own
 
 
+@pytest.mark.timeout(600)
 def test_faults_on_three_brokers_leave_the_output_equal_to_the_replay(tmp_path):
     """faust 340 (lost after kill -9), faust-streaming 323 (repeated on a rebalance) and 47 (hangs on markers)."""
     try:

@@ -174,7 +174,7 @@ def test_intake_waits_in_place_for_a_registry_that_hangs(registry):
     link = SimpleNamespace(
         settings=settings(registry.url),
         admin=SimpleNamespace(offsets=lambda partitions, _: dict.fromkeys(partitions, 0)),
-        topics=SimpleNamespace(labels="labels", lane_of=lambda *_: EXAMPLES),
+        topics=SimpleNamespace(labels="labels", largest=2**20, lane_of=lambda *_: EXAMPLES),
         inbox=SimpleNamespace(open=lambda partition, *_: queues[partition]),
     )
     intake = Intake(link)

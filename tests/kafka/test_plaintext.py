@@ -98,5 +98,5 @@ def test_a_login_for_a_registry_on_loopback_goes_through_no_proxy(monkeypatch):
         registry.register("int")
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
-        assert Registry(Kafka(registry=registry.url, **REGISTRY_LOGIN)).fetch(1) == ("AVRO", ['"int"'])
+        assert Registry(Kafka(registry=registry.url, **REGISTRY_LOGIN)).fetch(1) == ("AVRO", [("", '"int"')])
         assert not proxy.requests

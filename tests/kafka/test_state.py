@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from confluent_kafka.admin import NewPartitions
 
 from streamcp.kafka.topics import partition_of
@@ -122,6 +123,7 @@ def test_more_partitions_keep_pending_predictions_and_early_labels(make_pipeline
     assert_equals(pipeline, pipeline.replay("--from-kafka"))
 
 
+@pytest.mark.long
 def test_starting_over_drops_the_logs_backlog(make_pipeline):
     pipeline = make_pipeline(fields=FIELDS, kafka={"partitions": 1})
     done = stop_with_a_backlog(pipeline)

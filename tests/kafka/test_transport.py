@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 from types import SimpleNamespace
 
 import confluent_kafka
@@ -154,8 +155,9 @@ def test_a_header_may_have_no_value(cluster):
 
 def test_a_message_that_the_topic_refuses_is_not_dropped_in_silence(make_cluster):
     cluster = make_cluster(config={"max.message.bytes": "1000"})
+    incompressible = Random(0).randbytes(5000)
     with pytest.raises(Stopped, match=r"(?i)too ?large"):
-        cluster.transactions().commit(cluster.messages(b"x" * 5000), {cluster.first: 1}, cluster.grant())
+        cluster.transactions().commit(cluster.messages(incompressible), {cluster.first: 1}, cluster.grant())
     assert cluster.committed() == {}
 
 
