@@ -1,4 +1,4 @@
-"""Poll errors that no broker gives on demand."""
+"""Errors of kafka-python that no broker gives on demand."""
 
 import contextlib
 
@@ -58,3 +58,26 @@ def test_an_error_of_the_cluster_is_borne_until_give_up_after(make_cluster, monk
     with pytest.raises(Stopped, match=rf"{cluster.name}\[0\] from offset 0 .*UnknownError"):
         eventually(poll, 20)
     assert borne
+
+
+def test_the_admin_finds_a_broker_that_was_away_when_it_last_looked(make_cluster):
+    cluster = make_cluster()
+    cluster.send(cluster.messages(b"a"))
+    manager = cluster.admin._admin._manager
+
+    async def forget():
+        """It is left with the address, as that of another broker."""
+        (broker,) = manager.cluster.brokers()
+        for connection in list(manager._conns.values()):
+            connection.close()
+        broker.node_id = 99
+        manager.cluster._brokers, manager.cluster._need_update = {99: broker}, False
+
+    def end():
+        with contextlib.suppress(Unavailable):
+            return cluster.edge("end")
+
+    manager.run(forget)
+    with pytest.raises(Unavailable, match="UnknownBrokerId"):
+        cluster.edge("end")
+    assert eventually(end, 10) == 1

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
@@ -11,7 +11,7 @@ from kafka.protocol.consumer import IsolationLevel
 
 from streamcp.kafka.client.connection import milliseconds
 from streamcp.kafka.client.kafka_python.connector import Connector
-from streamcp.kafka.client.transport import Edge, Partition, TopicFacts
+from streamcp.kafka.client.transport import Edge, Partition, TopicFacts, Unavailable
 
 # A new cluster makes its topic of offsets only when first asked about a group, and the client does not ask again.
 _NO_COORDINATOR_YET = (
@@ -28,9 +28,24 @@ def _names(described: dict[str, Any]) -> frozenset[str] | None:
 
 class PythonAdmin:
     def __init__(self, connector: Connector) -> None:
-        self._translated = connector.translated
+        self._connector = connector
         self._timeout = milliseconds(connector.kafka.connect_timeout)
         self._admin = connector.connect(KafkaAdminClient, {"request_timeout_ms": self._timeout})
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            with self._connector.translated():
+                yield
+        except Unavailable:
+            self._look_again()
+            raise
+
+    def _look_again(self) -> None:
+        """The client keeps its list of brokers for five minutes, even if one was away, and its coordinators for ever."""
+        cluster = self._admin._manager.cluster
+        cluster._coordinators.clear()
+        cluster.request_update()
 
     def broker_count(self) -> int:
         with self._translated():
@@ -97,6 +112,7 @@ class PythonAdmin:
                 except _NO_COORDINATOR_YET:
                     if time.monotonic() > deadline:
                         raise
+                    self._look_again()
                     time.sleep(COORDINATOR_PAUSE)
 
     def close(self) -> None:
