@@ -42,7 +42,7 @@ class PythonAdmin:
             raise
 
     def _look_again(self) -> None:
-        """The client keeps its list of brokers for five minutes, even if one was away, and its coordinators for ever."""
+        """The client keeps a list of brokers for five minutes, even if one was away, and coordinators for ever."""
         cluster = self._admin._manager.cluster
         cluster._coordinators.clear()
         cluster.request_update()
