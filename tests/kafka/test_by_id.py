@@ -48,6 +48,7 @@ def test_labels_find_their_keys_after_a_crash_and_idle_keys_leave_the_state(make
             return [name for name in link.inbox.finish(read_state(link, 0)).values if b'["keys","old' in name]
 
     worker.stop()
+    pipeline.configure(kafka={"snapshot_interval": "1s"})  # a key's tombstones go with its next snapshot
     worker = pipeline.start()
     publish(pipeline, "examples", legs(range(2000, 3100), lambda *_: "new"))  # the stream's time goes on
     eventually(lambda: not old_keys(), what="the idle keys' tombstones")
