@@ -82,10 +82,12 @@ def test_served_regions_a_promotion_and_the_status_outlast_a_kill(make_pipeline,
         pipeline.configure(fields={"prediction": "rival", "challengers": []})
         worker = pipeline.start()
         caught_up(reader, 500)
-        send(reader, range(500, 700), late=50)
+        send(reader, range(500, 600))
         lower, upper = answers["500"][0]["regions"][0]["intervals"][0]
         assert 2 < upper - lower < 6  # the rival's own width, from its first answer
-        caught_up(reader, 700)
+        caught_up(reader, 600)
+        send(reader, range(600, 800), late=50)
+        caught_up(reader, 800)
         assert reader.lost == reader.buffered == 0
     worker.stop()
     assert "critical: under_coverage" in pipeline.command("status", pipeline.config, status=3).stdout

@@ -26,6 +26,18 @@ def test_each_short_fault_pages_and_ends():
         assert start < page.seq < start + 30 and start + 100 < end.seq < start + 300
 
 
+@pytest.mark.parametrize("delay", [60, 300])
+def test_a_monitor_that_starts_in_a_fault_pages_before_late_labels_have_mended_the_regions(delay):
+    labels = default_rng(0).normal(size=3000) + 50 * (np.arange(3000) >= 2000)
+    calibrator, monitor, issued, pages = RegressionCalibrator(), ValidityMonitor(), [], []
+    for due in range(-delay, len(labels)):
+        issued.append(calibrator.predict_region(0.0))
+        outcome = calibrator.observe(issued[due], labels[due]) if due >= 0 else None
+        if due >= 2000:
+            pages += [alert for alert in monitor.update(outcome) if alert.kind == "under_coverage"]
+    assert [page.status for page in pages] == ["firing", "resolved"] and pages[0].seq < 2060
+
+
 def test_a_warning_ends_when_the_errors_are_back_to_normal():
     _, end = watched(steps((3000, 1), (100, 3), (2000, 1)), "scores_larger")
     assert (end.resolution, 3100 < end.seq < 3300) == ("back_to_normal", True)

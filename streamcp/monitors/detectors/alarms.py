@@ -13,6 +13,7 @@ from streamcp.monitors.explain.two_samples import normal_scores
 
 FEWEST_BEFORE = 30  # outcomes: with fewer, neither a change in the errors nor their dependence can be told
 YOUNG, OUTLASTS = 40, 2  # in delays: the history that shows how misses cluster, and a lapse that needs none
+SHOWS_LINKS = 60  # outcomes: among so many, errors that overlap are all but sure to be found linked
 # Taken off τ for a page. Real misses always cluster a little, and to allow for that in full
 # would hide faults that adaptive regions soon end. The price is some pages in 100,000 outcomes.
 PAGE_DISCOUNT = 0.5
@@ -46,7 +47,8 @@ def is_gross(detector: Any) -> bool:
 def is_too_soon(detector: Any, past: Past, delay: float) -> bool:
     """For a page on a stream with late labels and correlated errors, which is too young to show how misses cluster.
 
-    The lapse must then outlast the labels in flight, or its errors must dwarf all before.
+    The lapse must then outlast the labels in flight, or its errors must dwarf all before. With no history to speak
+    of, as after a promotion, the lapse itself must be long enough to show whether its errors are correlated.
     """
     age = int(detector["change_age"])
     if past.total > YOUNG * delay or age > OUTLASTS * delay:
@@ -54,7 +56,7 @@ def is_too_soon(detector: Any, past: Past, delay: float) -> bool:
     before, after = past.before(age)[1]["value"], past.latest(age)["value"]
     if len(before) >= FEWEST_BEFORE and np.median(np.abs(after)) > DWARFS * np.quantile(np.abs(before), 0.75):
         return False
-    return len(before) < OUTLASTS * delay or dependence.are_linked(
+    return (len(before) < OUTLASTS * delay and age < SHOWS_LINKS) or dependence.are_linked(
         *(normal_scores(each) for each in (before, after) if len(each))
     )
 
