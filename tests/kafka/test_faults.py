@@ -1,5 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from streamcp.kafka.client.confluent.admin import ConfluentAdmin
+from streamcp.settings.sections import Kafka
 from tests.conftest import without_broker
 from tests.support.broker import JarCluster, NoBroker
 from tests.support.faults import check, run_through_faults, wait_until_settled
@@ -26,6 +30,15 @@ def test_faults_on_three_brokers_leave_the_output_equal_to_the_replay(tmp_path):
             fed, stalls, verdict = run_through_faults(tmp_path, cluster, client, 4000, 8, kinds, seed=0)
             assert set(stalls) == set(kinds) and not verdict.harm
             assert len(verdict.lines["outcomes"]) == fed >= 4000 and verdict.lines["alerts"]
+        assert_admins_go_on_without_a_broker(cluster)
+
+
+def assert_admins_go_on_without_a_broker(cluster):
+    """Each is told of a controller at random, so about a third have the one that stays down."""
+    admins = [ConfluentAdmin(Kafka(bootstrap=cluster.bootstrap, client="confluent")) for _ in range(12)]
+    cluster.brokers[2].process.kill()
+    with ThreadPoolExecutor(len(admins)) as threads:
+        assert list(threads.map(lambda admin: admin.partition_counts(["absent"]), admins)) == [{}] * 12
 
 
 def wake_a_zombie(make_pipeline, client, program):

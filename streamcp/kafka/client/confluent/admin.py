@@ -1,5 +1,6 @@
 """Topics, offsets and groups."""
 
+import contextlib
 import struct
 import time
 import uuid
@@ -8,13 +9,14 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 import confluent_kafka.admin
-from confluent_kafka import IsolationLevel, KafkaError, TopicCollection, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 
 from streamcp.kafka.client.confluent.connector import Connector
 from streamcp.kafka.client.transport import Edge, Partition, TopicFacts, Unavailable
 from streamcp.settings.sections import Kafka, seconds
 
 _api: Any = confluent_kafka.admin  # it does not declare the public names that it re-exports
+LOOK_AGAIN_AFTER = 1.0  # seconds; an answer usually takes milliseconds
 
 
 def _spelt(id: Any) -> str:
@@ -96,11 +98,20 @@ class ConfluentAdmin:
     def close(self) -> None:
         self._admin = None  # it has no close(), and disconnects when it is freed
 
+    def _look_again(self) -> None:
+        """The client waits for the broker that it last heard named as the controller, even if that one is down."""
+        with contextlib.suppress(KafkaException):
+            self._admin.list_topics(timeout=LOOK_AGAIN_AFTER)
+
     def _result(self, future: Future[Any], harmless: int | None = None) -> Any:
         done, deadline = False, time.monotonic() + self._timeout + 2
+        looked = time.monotonic()
         while not done:
             if time.monotonic() > deadline:  # never rest on the client's own timeout alone
                 raise Unavailable("the brokers did not answer")
+            if time.monotonic() > looked + LOOK_AGAIN_AFTER:
+                self._look_again()
+                looked = time.monotonic()
             done = bool(wait([future], 0.1).done)
             self._admin.poll(0)  # runs the error callback
             self._connector.require_login()
