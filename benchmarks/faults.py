@@ -30,6 +30,7 @@ def measure(
     counts = {"Faults": faults, "Examples fed": fed}
     counts |= {f"Committed {output}": len(verdict.lines[output]) for output in OUTPUTS}
     counts |= {name.capitalize(): verdict.harm.get(name, 0) for name in ("lost", "repeated", "rejected")}
+    counts["Fed twice, and the copy refused"] = verdict.resent
     counts["Outputs of a key that differ from the replay's"] = len(verdict.differing)
     figures = {name: f"{count:,}" for name, count in counts.items()}
     for kind in (kind for kind in KINDS if kind in stalls):

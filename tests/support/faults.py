@@ -52,11 +52,23 @@ class Verdict:
     """Counts as well the events that no input called for."""
     differing: set
     """The outputs and keys that the replay does not give byte for byte."""
+    resent: int
+    """Rejections of a record that its input topic holds for the second time, which is no fault of the workers."""
 
     @property
     def harm(self):
-        found = {"lost": self.lost, "repeated": self.repeated, "rejected": len(self.lines["rejected"])}
+        rejected = len(self.lines["rejected"]) - self.resent
+        found = {"lost": self.lost, "repeated": self.repeated, "rejected": rejected}
         return {name: n for name, n in (found | {"differing": len(self.differing)}).items() if n}
+
+
+def second_copies(pipeline, topic):
+    """Their positions. A record that a worker read twice has the first copy's position, and so is not among them."""
+    seen = set()
+    for message in Committed(pipeline, topic.removeprefix(f"{pipeline.name}.")).to_end():
+        if (record := (message.key(), message.value())) in seen:
+            yield topic, f"{message.partition()}:{message.offset()}"
+        seen.add(record)
 
 
 def check(pipeline, sent):
@@ -67,6 +79,7 @@ def check(pipeline, sent):
         link.topics.find(link.admin, topics)
         every = [partition for topic in topics for partition in link.topics.partitions(topic)]
         eventually(lambda: link.admin.offsets(every, "stable") == link.admin.offsets(every, "end"))
+        inputs = link.topics.inputs
     lines = {
         output: [message.value() for message in Committed(pipeline, output).to_end()]
         for output in (*OUTPUTS, "rejected")
@@ -80,7 +93,9 @@ def check(pipeline, sent):
     for output in OUTPUTS:
         live, offline = by_key(lines[output]), by_key(replayed.get(output, []))
         differing |= {(output, key) for key in live | offline if live.get(key) != offline.get(key)}
-    return Verdict(lines, lost, repeated, differing)
+    rejected = {(event.get("topic"), event["position"]) for event in map(json.loads, lines["rejected"])}
+    copies = {copy for topic in inputs if rejected for copy in second_copies(pipeline, topic)}
+    return Verdict(lines, lost, repeated, differing, len(rejected & copies))
 
 
 class Faults:
