@@ -87,8 +87,16 @@ class ConfluentAdmin:
         spec = _api.OffsetSpec.for_timestamp(edge) if isinstance(edge, int) else spec
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         wanted = {TopicPartition(*partition): spec for partition in partitions}
-        futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=self._timeout)
-        return {Partition(p.topic, p.partition): self._result(f).offset for p, f in futures.items()}
+        # The client waits out its timeout for a leader that has gone, so the first tries are short.
+        for share in (1 / 8, 1 / 4, 5 / 8):
+            futures = self._admin.list_offsets(
+                wanted, isolation_level=level, request_timeout=share * self._timeout
+            )
+            found = {p: self._result(future, KafkaError._TIMED_OUT) for p, future in futures.items()}
+            if all(found.values()):
+                return {Partition(p.topic, p.partition): each.offset for p, each in found.items()}
+        with self._connector.translated():
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers did not give the offsets"))
 
     def member_count(self, group: str) -> int:
         futures = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)
