@@ -95,8 +95,9 @@ class ConfluentAdmin:
             found = {p: self._result(future, KafkaError._TIMED_OUT) for p, future in futures.items()}
             if all(found.values()):
                 return {Partition(p.topic, p.partition): each.offset for p, each in found.items()}
-        with self._connector.translated():
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the brokers did not give the offsets"))
+        raise self._connector.translate(
+            KafkaError(KafkaError._TIMED_OUT, "the brokers did not give the offsets")
+        )
 
     def member_count(self, group: str) -> int:
         futures = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)
