@@ -4,7 +4,6 @@ import functools
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from kafka.partitioner.default import murmur2
 
@@ -38,9 +37,8 @@ def config_of(admin: Admin, topic: str) -> dict[str, str]:
         facts = admin.facts([topic]).get(topic)
         if facts and facts.allowed is not None and "DESCRIBE_CONFIGS" not in facts.allowed:
             break
-        with suppress(Unavailable):
-            if config := admin.config(topic):
-                return config
+        if config := admin.config(topic):
+            return config
         time.sleep(0.1)
     raise Stopped(
         f"cannot read the settings of the topic {topic}. This user needs the permission DescribeConfigs on it"

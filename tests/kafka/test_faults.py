@@ -1,12 +1,17 @@
+import contextlib
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streamcp.kafka.client.confluent.admin import ConfluentAdmin
+from streamcp.kafka.client.choice import open_transport
+from streamcp.kafka.client.transport import Partition
 from streamcp.settings.sections import Kafka
 from tests.conftest import without_broker
 from tests.support.broker import JarCluster, NoBroker
 from tests.support.faults import check, run_through_faults, wait_until_settled
+from tests.support.pipeline import eventually
 from tests.support.traffic import FIELDS, Traffic, create_topics
 
 both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
@@ -30,15 +35,29 @@ def test_faults_on_three_brokers_leave_the_output_equal_to_the_replay(tmp_path):
             fed, stalls, verdict = run_through_faults(tmp_path, cluster, client, 4000, 8, kinds, seed=0)
             assert set(stalls) == set(kinds) and not verdict.harm
             assert len(verdict.lines["outcomes"]) == fed >= 4000 and verdict.lines["alerts"]
-        assert_admins_go_on_without_a_broker(cluster)
+        assert_admins_go_on_without_a_broker(cluster, list(shares))
 
 
-def assert_admins_go_on_without_a_broker(cluster):
-    """Each is told of a controller at random, so about a third have the one that stays down."""
-    admins = [ConfluentAdmin(Kafka(bootstrap=cluster.bootstrap, client="confluent")) for _ in range(12)]
-    cluster.brokers[2].process.kill()
-    with ThreadPoolExecutor(len(admins)) as threads:
-        assert list(threads.map(lambda admin: admin.partition_counts(["absent"]), admins)) == [{}] * 12
+def assert_admins_go_on_without_a_broker(cluster, clients):
+    """Each broker leads one partition, so each admin has a request with the one that dies."""
+    partitions = [Partition("spread", number) for number in range(3)]
+    victim = cluster.brokers[2].process
+    with contextlib.ExitStack() as stack:
+        transports = [open_transport(Kafka(cluster.bootstrap, own, connect_timeout="2m")) for own in clients]
+        admins = [stack.enter_context(contextlib.closing(transport.admin())) for transport in transports]
+        admins[0].create("spread", 3, 3, {})
+
+        def ends(admin):
+            return admin.offsets(partitions, "end")
+
+        for admin in admins:
+            eventually(lambda admin=admin: admin.partition_counts(["spread"]))
+            ends(admin)
+        victim.send_signal(signal.SIGSTOP)
+        answers = stack.enter_context(ThreadPoolExecutor(len(admins))).map(ends, admins)
+        time.sleep(0.5)
+        victim.kill()
+        assert list(answers) == [dict.fromkeys(partitions, 0)] * len(admins)
 
 
 def wake_a_zombie(make_pipeline, client, program):

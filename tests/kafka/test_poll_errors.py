@@ -13,7 +13,7 @@ from tests.support.pipeline import eventually
 
 @pytest.fixture
 def make_cluster(broker, monkeypatch):
-    monkeypatch.setattr("streamcp.kafka.client.renewing.REST", 0.05)
+    monkeypatch.setattr("streamcp.kafka.client.renewing_reader.REST", 0.05)
     with contextlib.ExitStack() as closing:
         yield lambda **settings: Cluster(closing, broker, "kafka-python", partitions=1, **settings)
 

@@ -415,6 +415,7 @@ def outage():
             ready[client] = SimpleNamespace(
                 cluster=cluster, member=member, idle=idle, grant=settled(member)[0]
             )
+            ready[client].admin = cluster.keep(cluster.transport.admin())  # an admin serves one thread
             idle.open()
             ready[client].producer = cluster.leave_open(transactions, b"a")
         doomed.kill()
@@ -432,7 +433,7 @@ def test_no_call_waits_for_ever_on_a_broker_that_is_down(outage, client):
         cluster.transactions("new").open,
         cluster.committed,
         lambda: cluster.edge("end"),
-        lambda: cluster.admin.partition_counts([cluster.name]),
+        lambda: down.admin.partition_counts([cluster.name]),
     ]
     with ThreadPoolExecutor(len(calls)) as pool:
         failures = [future.exception() for future in [pool.submit(call) for call in calls]]

@@ -27,9 +27,9 @@ from tests.support.pipeline import Pipeline, eventually
 pytestmark = [pytest.mark.parametrize("client", CLIENTS), pytest.mark.timeout(120), pytest.mark.slow]
 NEVER_GIVES_UP = """
 from streamcp import cli
-from streamcp.kafka.client import renewing
+from streamcp.kafka.client import renewing_reader
 
-renewing.TRIES = 10**9
+renewing_reader.TRIES = 10**9
 raise SystemExit(cli.main())
 """
 
@@ -47,7 +47,7 @@ def own():
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr("streamcp.kafka.client.renewing.REST", 0.05)
+    monkeypatch.setattr("streamcp.kafka.client.renewing_reader.REST", 0.05)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Topics, offsets and groups."""
 
-import contextlib
 import struct
 import time
 import uuid
@@ -9,14 +8,13 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 import confluent_kafka.admin
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import OFFSET_INVALID, IsolationLevel, KafkaError, TopicCollection, TopicPartition
 
 from streamcp.kafka.client.confluent.connector import Connector
 from streamcp.kafka.client.transport import Edge, Partition, TopicFacts, Unavailable
-from streamcp.settings.sections import Kafka, seconds
+from streamcp.settings.sections import Kafka
 
 _api: Any = confluent_kafka.admin  # it does not declare the public names that it re-exports
-LOOK_AGAIN_AFTER = 1.0  # seconds; an answer usually takes milliseconds
 
 
 def _spelt(id: Any) -> str:
@@ -29,11 +27,10 @@ def _names(operations: list[Any] | None) -> frozenset[str] | None:
 
 
 class ConfluentAdmin:
-    def __init__(self, kafka: Kafka) -> None:
+    def __init__(self, kafka: Kafka, timeout: float) -> None:
         self._connector = Connector(kafka)
-        self._timeout = seconds(kafka.connect_timeout)
+        self._timeout = timeout
         self._admin = self._connector.connect(_api.AdminClient, {}, {})
-        self.broker_count()
 
     def broker_count(self) -> int:
         return len(self._result(self._admin.describe_cluster(request_timeout=self._timeout)).nodes)
@@ -87,17 +84,12 @@ class ConfluentAdmin:
         spec = _api.OffsetSpec.for_timestamp(edge) if isinstance(edge, int) else spec
         level = IsolationLevel.READ_COMMITTED if edge == "stable" else IsolationLevel.READ_UNCOMMITTED
         wanted = {TopicPartition(*partition): spec for partition in partitions}
-        # The client waits out its timeout for a leader that has gone, so the first tries are short.
-        for share in (1 / 8, 1 / 4, 5 / 8):
-            futures = self._admin.list_offsets(
-                wanted, isolation_level=level, request_timeout=share * self._timeout
-            )
-            found = {p: self._result(future, KafkaError._TIMED_OUT) for p, future in futures.items()}
-            if all(found.values()):
-                return {Partition(p.topic, p.partition): each.offset for p, each in found.items()}
-        raise self._connector.translate(
-            KafkaError(KafkaError._TIMED_OUT, "the brokers did not give the offsets")
-        )
+        futures = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=self._timeout)
+        found = {Partition(p.topic, p.partition): self._result(f).offset for p, f in futures.items()}
+        for partition, offset in found.items():
+            if offset == OFFSET_INVALID:  # with no error, if the leader died before it answered
+                raise Unavailable(f"the leader of {partition} gave no offset")
+        return found
 
     def member_count(self, group: str) -> int:
         futures = self._admin.describe_consumer_groups([group], request_timeout=self._timeout)
@@ -107,20 +99,11 @@ class ConfluentAdmin:
     def close(self) -> None:
         self._admin = None  # it has no close(), and disconnects when it is freed
 
-    def _look_again(self) -> None:
-        """The client waits for the broker that it last heard named as the controller, even if that one is down."""
-        with contextlib.suppress(KafkaException):
-            self._admin.list_topics(timeout=LOOK_AGAIN_AFTER)
-
     def _result(self, future: Future[Any], harmless: int | None = None) -> Any:
         done, deadline = False, time.monotonic() + self._timeout + 2
-        looked = time.monotonic()
         while not done:
             if time.monotonic() > deadline:  # never rest on the client's own timeout alone
                 raise Unavailable("the brokers did not answer")
-            if time.monotonic() > looked + LOOK_AGAIN_AFTER:
-                self._look_again()
-                looked = time.monotonic()
             done = bool(wait([future], 0.1).done)
             self._admin.poll(0)  # runs the error callback
             self._connector.require_login()

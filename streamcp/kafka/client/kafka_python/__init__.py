@@ -5,7 +5,8 @@ from streamcp.kafka.client.kafka_python.connector import Connector
 from streamcp.kafka.client.kafka_python.group import PythonGroup
 from streamcp.kafka.client.kafka_python.producer import PythonProducer
 from streamcp.kafka.client.kafka_python.reader import PythonReader
-from streamcp.kafka.client.renewing import RenewingReader
+from streamcp.kafka.client.renewing_admin import RenewingAdmin
+from streamcp.kafka.client.renewing_reader import RenewingReader
 from streamcp.settings.sections import Kafka
 
 
@@ -13,8 +14,8 @@ class PythonTransport:
     def __init__(self, kafka: Kafka) -> None:
         self._connector = Connector(kafka)
 
-    def admin(self) -> PythonAdmin:
-        return PythonAdmin(self._connector)
+    def admin(self) -> RenewingAdmin:
+        return RenewingAdmin(self._connector.kafka, lambda timeout: PythonAdmin(self._connector, timeout))
 
     def reader(self, group: str) -> RenewingReader:
         return RenewingReader(self._connector.kafka, lambda: PythonReader(self._connector, group))

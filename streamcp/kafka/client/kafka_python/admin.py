@@ -1,25 +1,16 @@
 """Topics, offsets and groups."""
 
 import contextlib
-import time
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 
-from streamcp.kafka.client.connection import milliseconds
 from streamcp.kafka.client.kafka_python.connector import Connector
-from streamcp.kafka.client.transport import Edge, Partition, TopicFacts, Unavailable
-
-# A new cluster makes its topic of offsets only when first asked about a group, and the client does not ask again.
-_NO_COORDINATOR_YET = (
-    errors.CoordinatorNotAvailableError,
-    errors.CoordinatorLoadInProgressError,
-    errors.NotCoordinatorError,
-)
-COORDINATOR_PAUSE = 0.1  # seconds
+from streamcp.kafka.client.transport import Edge, Partition, TopicFacts
 
 
 def _names(described: dict[str, Any]) -> frozenset[str] | None:
@@ -27,25 +18,13 @@ def _names(described: dict[str, Any]) -> frozenset[str] | None:
 
 
 class PythonAdmin:
-    def __init__(self, connector: Connector) -> None:
-        self._connector = connector
-        self._timeout = milliseconds(connector.kafka.connect_timeout)
-        self._admin = connector.connect(KafkaAdminClient, {"request_timeout_ms": self._timeout})
-
-    @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            with self._connector.translated():
-                yield
-        except Unavailable:
-            self._look_again()
-            raise
-
-    def _look_again(self) -> None:
-        """The client keeps a list of brokers for five minutes, even if one was away, and coordinators for ever."""
-        cluster = self._admin._manager.cluster
-        cluster._coordinators.clear()
-        cluster.request_update()
+    def __init__(self, connector: Connector, timeout: float) -> None:
+        self._translated = connector.translated
+        self._timeout = round(1000 * timeout)
+        waits = ("request", "bootstrap", "socket_connection_setup")
+        self._admin = connector.connect(
+            KafkaAdminClient, {f"{wait}_timeout_ms": self._timeout for wait in waits}
+        )
 
     def broker_count(self) -> int:
         with self._translated():
@@ -104,16 +83,14 @@ class PythonAdmin:
         return len(self._group(group)["members"])
 
     def _group(self, group: str) -> Any:
-        deadline = time.monotonic() + self._timeout / 1000
         with self._translated():
-            while True:
-                try:
-                    return self._admin.describe_groups([group])[group]
-                except _NO_COORDINATOR_YET:
-                    if time.monotonic() > deadline:
-                        raise
-                    self._look_again()
-                    time.sleep(COORDINATOR_PAUSE)
+            described = self._admin.describe_groups([group])[group]
+            # The client gives an error only as text, beside an empty list of members.
+            if said := re.match(r"\[Error (-?\d+)\]", described["error"] or ""):
+                error = errors.for_code(int(said[1]))
+                if error is not errors.GroupIdNotFoundError:
+                    raise error(group)
+        return described
 
     def close(self) -> None:
         self._admin.close()
