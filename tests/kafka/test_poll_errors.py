@@ -63,7 +63,7 @@ def test_an_error_of_the_cluster_is_borne_until_give_up_after(make_cluster, monk
 def test_the_admin_finds_a_broker_that_was_away_when_it_last_looked(make_cluster):
     cluster = make_cluster()
     cluster.send(cluster.messages(b"a"))
-    manager = cluster.admin._admin._manager
+    manager = cluster.admin._client._admin._manager
 
     async def forget():
         """It is left with the address, as that of another broker."""
@@ -73,11 +73,7 @@ def test_the_admin_finds_a_broker_that_was_away_when_it_last_looked(make_cluster
         broker.node_id = 99
         manager.cluster._brokers, manager.cluster._need_update = {99: broker}, False
 
-    def end():
-        with contextlib.suppress(Unavailable):
-            return cluster.edge("end")
-
     manager.run(forget)
     with pytest.raises(Unavailable, match="UnknownBrokerId"):
-        cluster.edge("end")
-    assert eventually(end, 10) == 1
+        cluster.admin._client.offsets([cluster.first], "end")
+    assert cluster.edge("end") == 1
