@@ -5,6 +5,7 @@ bytes. Both run here, since the last digits of a float may differ between proces
 """
 
 import argparse
+import contextlib
 import csv
 import json
 import os
@@ -107,12 +108,18 @@ def replay_all(code, folder, out, every):
     )
 
 
+@contextlib.contextmanager
+def checked_out(commit, folder):
+    with tempfile.TemporaryDirectory(dir=folder) as code:
+        subprocess.run(["git", "clone", "-q", ROOT, code], check=True)
+        subprocess.run(["git", "checkout", "-q", commit], cwd=code, check=True)
+        yield code
+
+
 def replay_at(commit, folder, out, every):
     """With that commit's source, unless `out` is there from an earlier run."""
     if not out.exists():
-        with tempfile.TemporaryDirectory(dir=folder) as code:
-            subprocess.run(["git", "clone", "-q", ROOT, code], check=True)
-            subprocess.run(["git", "checkout", "-q", commit], cwd=code, check=True)
+        with checked_out(commit, folder) as code:
             replay_all(code, folder, Path(code, "results"), every)
             Path(code, "results").rename(out)
 
