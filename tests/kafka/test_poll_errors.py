@@ -1,12 +1,16 @@
-"""Errors of kafka-python that no broker gives on demand."""
+"""Faults of the clients that no broker gives on demand."""
 
 import contextlib
+import threading
+from types import SimpleNamespace
 
 import kafka
 import pytest
 
 from streamcp.errors import Stopped
+from streamcp.kafka.client.confluent import reader as confluent_reader
 from streamcp.kafka.client.transport import Unavailable
+from streamcp.settings.sections import Kafka
 from tests.kafka.test_transport import Cluster
 from tests.support.pipeline import eventually
 
@@ -77,3 +81,17 @@ def test_the_admin_finds_a_broker_that_was_away_when_it_last_looked(make_cluster
     with pytest.raises(Unavailable, match="UnknownBrokerId"):
         cluster.admin._client.offsets([cluster.first], "end")
     assert cluster.edge("end") == 1
+
+
+def test_a_client_whose_close_never_returns_is_left_behind(monkeypatch):
+    released, ended = threading.Event(), threading.Event()
+
+    def close():
+        released.wait(60)
+        ended.set()
+
+    monkeypatch.setattr(confluent_reader, "Consumer", lambda _: SimpleNamespace(close=close))
+    monkeypatch.setattr(confluent_reader, "LONGEST_CLOSE", 0.05)
+    confluent_reader.ConfluentReader(Kafka(), "g").close()
+    assert not ended.is_set()
+    released.set()

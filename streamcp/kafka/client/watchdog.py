@@ -1,4 +1,4 @@
-"""A time limit for transaction calls.
+"""A time limit for calls that may never return, above all those of transactions.
 
 kafka-python's take no timeout. librdkafka's take one, yet after a broker's restart one can outlast it for good.
 """
@@ -11,7 +11,7 @@ from streamcp.kafka.client.transport import Unavailable
 
 
 def within(seconds: float, call: Callable[[], object]) -> None:
-    """A call that is given up goes on in the background, until the next producer with its id fences it."""
+    """A call that is given up goes on in the background. A transaction's does until the next producer fences it."""
     result: Future[object] = Future()
 
     def run() -> None:

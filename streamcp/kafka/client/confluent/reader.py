@@ -1,5 +1,6 @@
 """Reading committed messages."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +16,11 @@ from streamcp.kafka.client.transport import (
     PollFailed,
     Unavailable,
 )
+from streamcp.kafka.client.watchdog import within
 from streamcp.settings.sections import Kafka, seconds
 
 AT_ONCE = 5000
+LONGEST_CLOSE = 5.0  # seconds; it usually takes milliseconds
 _IN_THE_BYTES = {
     KafkaError._BAD_COMPRESSION,
     KafkaError._BAD_MSG,
@@ -161,4 +164,6 @@ class ConfluentReader:
         return {Partition(entry.topic, entry.partition): entry.offset for entry in found if entry.offset >= 0}
 
     def close(self) -> None:
-        self._consumer.close()
+        # Now and then the client's close() never returns. This one is in no group and has nothing to commit.
+        with contextlib.suppress(Unavailable):
+            within(LONGEST_CLOSE, self._consumer.close)
