@@ -39,25 +39,34 @@ def test_faults_on_three_brokers_leave_the_output_equal_to_the_replay(tmp_path):
 
 
 def assert_admins_go_on_without_a_broker(cluster, clients):
-    """Each broker leads one partition, so each admin has a request with the one that dies."""
+    """Each broker leads one partition, so each request for offsets is with the one that dies.
+
+    confluent asks the controller about topics. Each admin is told of one at random, so about a third have that one.
+    """
     partitions = [Partition("spread", number) for number in range(3)]
     victim = cluster.brokers[2].process
     with contextlib.ExitStack() as stack:
-        transports = [open_transport(Kafka(cluster.bootstrap, own, connect_timeout="2m")) for own in clients]
-        admins = [stack.enter_context(contextlib.closing(transport.admin())) for transport in transports]
-        admins[0].create("spread", 3, 3, {})
+
+        def connect(client):
+            transport = open_transport(Kafka(cluster.bootstrap, client, connect_timeout="2m"))
+            return stack.enter_context(contextlib.closing(transport.admin()))
 
         def ends(admin):
             return admin.offsets(partitions, "end")
 
+        admins, counters = [connect(client) for client in clients], [connect("confluent") for _ in range(12)]
+        admins[0].create("spread", 3, 3, {})
         for admin in admins:
             eventually(lambda admin=admin: admin.partition_counts(["spread"]))
             ends(admin)
+        threads = stack.enter_context(ThreadPoolExecutor(len(admins) + len(counters)))
         victim.send_signal(signal.SIGSTOP)
-        answers = stack.enter_context(ThreadPoolExecutor(len(admins))).map(ends, admins)
+        offsets = threads.map(ends, admins)
+        counts = threads.map(lambda admin: admin.partition_counts(["absent"]), counters)
         time.sleep(0.5)
         victim.kill()
-        assert list(answers) == [dict.fromkeys(partitions, 0)] * len(admins)
+        assert list(offsets) == [dict.fromkeys(partitions, 0)] * len(admins)
+        assert list(counts) == [{}] * 12
 
 
 def wake_a_zombie(make_pipeline, client, program):
